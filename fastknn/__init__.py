@@ -1,0 +1,5 @@
+"""Fast, exact k-nearest-neighbour search and prediction."""
+
+from fastknn.search.index import Index
+
+__all__ = ["Index"]

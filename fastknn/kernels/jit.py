@@ -1,0 +1,100 @@
+"""The compile policy: options, and a disk cache that is safe to share.
+
+numba checks only a function's own source file before it reuses a cache, and two processes that
+save different signatures at once can mix up their entries. So each build gets files of its own,
+named after all kernel sources, the compiler settings and the signature.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, cpu_target
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# No reference counting, no checks for division by zero, and no licence to reorder arithmetic.
+_OPTIONS = {
+    "nopython": True,
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": False,
+    "no_cfunc_wrapper": True,
+}
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_TARGET = cpu_target.target_context.codegen().magic_tuple()
+CPU_FEATURES = frozenset(_TARGET[2].split(","))
+_SETTINGS = repr((_TARGET, numba.__version__, numba.config.BOUNDSCHECK))
+_STAMP = hashlib.sha256(_SOURCES + _SETTINGS.encode()).hexdigest()
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _BuildCache(NullCache):
+    """One numba cache a signature. A missing, damaged or unwritable one only costs a compile."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _files(self, signature: Any) -> FunctionCache:
+        def stand_in() -> None: ...
+
+        digest = hashlib.sha256(f"{_STAMP}{signature}".encode()).hexdigest()
+        stand_in.__qualname__ = f"{self._name}_{digest[:16]}"
+        return FunctionCache(stand_in)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with contextlib.suppress(Exception):
+            return self._files(sig).load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            files = self._files(sig)
+            files.flush()
+            files.save_overload(sig, data)
+
+
+class _Helper(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # numba would compile one more copy for each constant that is passed.
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.__name__} can only be called from a kernel")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first call, a function that Python calls. Its name must be unique."""
+    dispatcher = CPUDispatcher(function, targetoptions=dict(_OPTIONS))
+    dispatcher._cache = _BuildCache(function.__name__)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function into the kernels that call it. Its name must be unique."""
+    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return _Helper(function, targetoptions=options)
+
+
+def frozen(array: Any, dtype: Any = None) -> Array:
+    """A read-only view in C order, copied if need be: the one form that kernels take as input.
+
+    numba compiles a kernel again for each memory order, and for read-only arrays.
+    """
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view

@@ -1,0 +1,64 @@
+"""From weighted votes to predictions.
+
+`labels` holds class numbers and `targets` real values, with one line a training row and, for
+several outputs, one column an output. Results have as many dimensions as they do.
+"""
+
+import numpy as np
+
+from fastknn.estimators.weighting import Votes
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.vote import average_targets, elect_classes, share_classes
+from fastknn.search.threads import run_spans
+
+
+def _columns(values: Array, dtype: type) -> Array:
+    return frozen(values[:, None] if values.ndim == 1 else values, dtype)
+
+
+def elect(
+    votes: Votes, labels: Array, n_classes: int, nearest_wins: bool = False, n_jobs: int | None = 1
+) -> Array:
+    """The heaviest class of each query, or -1 where it has no neighbours.
+
+    `labels` are int32 below `n_classes`. A tie goes to the lowest class, or with `nearest_wins`
+    to the tied class that has the nearest neighbour.
+    """
+    columns = _columns(labels, np.int32)
+    winners = np.empty((votes.n_queries, columns.shape[1]), np.intp)
+
+    def fill(span: slice) -> None:
+        offsets, tally = votes.offsets[span.start : span.stop + 1], np.zeros(n_classes)
+        elect_classes(
+            votes.rows, votes.weights, offsets, columns, nearest_wins, tally, winners[span]
+        )
+
+    run_spans(fill, len(winners), 15 * votes.mean_size * columns.shape[1], n_jobs)
+    return winners.ravel() if labels.ndim == 1 else winners
+
+
+def class_shares(
+    votes: Votes, labels: Array, n_classes: int, output: int = 0, n_jobs: int | None = 1
+) -> Array:
+    """Each class's share of each query's weight, for one output. Zeros with no neighbours."""
+    columns, shares = _columns(labels, np.int32), np.zeros((votes.n_queries, n_classes))
+
+    def fill(span: slice) -> None:
+        offsets = votes.offsets[span.start : span.stop + 1]
+        share_classes(votes.rows, votes.weights, offsets, columns, output, shares[span])
+
+    run_spans(fill, len(shares), 10 * (votes.mean_size + n_classes), n_jobs)
+    return shares
+
+
+def average(votes: Votes, targets: Array, n_jobs: int | None = 1) -> Array:
+    """The weighted mean of each query's float64 `targets`, or NaN where it has no neighbours."""
+    columns = _columns(targets, np.float64)
+    means = np.empty((votes.n_queries, columns.shape[1]))
+
+    def fill(span: slice) -> None:
+        offsets = votes.offsets[span.start : span.stop + 1]
+        average_targets(votes.rows, votes.weights, offsets, columns, means[span])
+
+    run_spans(fill, len(means), 10 * votes.mean_size * columns.shape[1], n_jobs)
+    return means.ravel() if targets.ndim == 1 else means

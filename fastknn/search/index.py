@@ -1,33 +1,79 @@
 """The public search index."""
 
-import numbers
-from typing import Any
+import os
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
-from fastknn.search.checks import as_matrix, check_count, check_result_size, checked_rows
+from fastknn.kernels.jit import Array, frozen
+from fastknn.search.archive import (
+    VERSION,
+    Archive,
+    check_version,
+    read_archive,
+    reporting_damage,
+    write_archive,
+)
+from fastknn.search.checks import (
+    MOST_RESULTS,
+    as_matrix,
+    check_count,
+    check_result_size,
+    checked_rows,
+)
+from fastknn.search.growth import GrowingRows
 from fastknn.search.metrics import resolve_metric
-from fastknn.search.searcher import Request, Searcher, Settings, build_structure
+from fastknn.search.options import (
+    check_effort,
+    checked_radii,
+    checked_row_numbers,
+    checked_settings,
+)
+from fastknn.search.searcher import Request, Searcher, build_structure
+from fastknn.search.snapshot import live_numbers, live_rows
+from fastknn.search.storage import pack_index, unpack_index
 from fastknn.search.threads import check_n_jobs
 
-ALGORITHMS = ("auto", "kmeans", "kd_tree", "ball_tree", "brute")
-
-
-def check_effort(algorithm: str, n_probe: Any, recall: Any) -> None:
-    """Raise unless `n_probe` and `recall` are valid together, and with `algorithm`."""
-    if n_probe is not None:
-        check_count(n_probe, "n_probe")
-        if recall is not None:
-            raise ValueError("give n_probe or recall, not both")
-        if algorithm not in ("auto", "kmeans"):
-            raise ValueError(f"n_probe needs algorithm='kmeans' or 'auto', not {algorithm!r}")
-    if recall is not None and not (isinstance(recall, numbers.Real) and 0 < float(recall) <= 1):
-        raise ValueError(f"recall must be a number in (0, 1], got {recall!r}")
+_USUAL_IN_RADIUS = 10  # Stands in for k when the work of a radius query is counted.
 
 
 class Index:
-    """Exact nearest-neighbour search over the rows of `X`."""
+    """Exact nearest-neighbour search over rows that can be added, removed and saved.
+
+    Neighbours are ordered by (distance, row number), so exact answers are the same for every
+    `algorithm`, `n_clusters`, `n_jobs` and `random_state`. Any number of threads may query and
+    change one index: a query sees it before or after each change.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The rows, numbered from 0. They are copied, and keep their dtype.
+    metric : str, default="euclidean"
+        "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine",
+        "correlation", "haversine", "seuclidean" or "mahalanobis".
+    metric_params : dict, optional
+        The metric's parameters, under SciPy's names: `p`, `w`, `V` or `VI`.
+    algorithm : {"auto", "kmeans", "kd_tree", "ball_tree", "brute"}, default="auto"
+        The engine. "auto" chooses from a sample of the rows.
+    n_clusters : int, optional
+        The number of k-means cells. It makes "auto" mean "kmeans".
+    n_jobs : int, optional
+        The number of threads. None uses the cores that this process may use.
+    random_state : int, RandomState, Generator or None, default=0
+        Seeds the sampling. It affects speed and approximate answers only.
+
+    Examples
+    --------
+    >>> index = Index([[0, 0], [3, 4], [6, 8]])
+    >>> index.query([[3, 0]], k=2)
+    (array([[3., 4.]]), array([[0, 1]]))
+    >>> index.add([[3, 1]])
+    array([3])
+    >>> index.remove([0])
+    >>> index.query([[3, 0]], k=2)
+    (array([[1., 4.]]), array([[3, 1]]))
+    """
 
     def __init__(
         self,
@@ -39,51 +85,222 @@ class Index:
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        if algorithm not in ALGORITHMS:
-            raise ValueError(f"algorithm must be one of {ALGORITHMS}, got {algorithm!r}")
-        if n_clusters is not None:
-            n_clusters = check_count(n_clusters, "n_clusters")
-            if algorithm not in ("auto", "kmeans"):
-                raise ValueError(f"n_clusters needs algorithm='kmeans' or 'auto', not {algorithm!r}")
-            algorithm = "kmeans"
-        check_n_jobs(n_jobs)
+        settings = checked_settings(algorithm, n_clusters, random_state)
         self.n_jobs = n_jobs
-        rows = checked_rows(X, "X", n_jobs)
+        rows = checked_rows(X, "X", self._n_jobs)
         resolved = resolve_metric(metric, metric_params, rows.shape[1])
         resolved.check_rows(rows, "X")
-        if not isinstance(random_state, numbers.Integral):
-            random_state = np.random.default_rng(random_state).integers(2**63)
-        settings = Settings(algorithm, n_clusters, check_count(random_state, "random_state", 0))
-        structure = build_structure(rows, resolved, settings, n_jobs)
-        self.algorithm_ = structure.algorithm
-        self._settings, self._searcher = settings, Searcher(rows, resolved, structure)
+        searcher = Searcher(rows, resolved, build_structure(rows, resolved, settings, self._n_jobs))
+        self._rows = GrowingRows(searcher, range(len(rows)), len(rows), settings)
 
     def __len__(self) -> int:
-        return len(self.data)
+        return self._rows.snapshot.size
+
+    def __repr__(self) -> str:
+        rows, snapshot = self._rows, self._rows.snapshot
+        return (
+            f"<Index of {snapshot.size:,} x {rows.width:,} {snapshot.tail.rows.dtype}, "
+            f"{rows.metric.name}: {snapshot.indexed[0].searcher.describe()}>"
+        )
+
+    @property
+    def n_jobs(self) -> int | None:
+        """The number of threads for later calls. It can be set."""
+        return self._n_jobs
+
+    @n_jobs.setter
+    def n_jobs(self, n_jobs: int | None) -> None:
+        check_n_jobs(n_jobs)
+        self._n_jobs = None if n_jobs is None else int(n_jobs)
+
+    @property
+    def algorithm_(self) -> str:
+        """The engine that runs. Under "auto", `add` and `remove` may choose again."""
+        return self._rows.algorithm
 
     @property
     def data(self) -> Array:
-        """The rows, read-only, in the order of their numbers."""
-        return self._searcher.rows
+        """The live rows, read-only, in the order of their numbers. A copy, soon after a change."""
+        snapshot = self._rows.snapshot
+        if snapshot.settled:
+            return snapshot.indexed[0].searcher.rows
+        return live_rows(snapshot.parts(), snapshot.tail.rows.dtype)
 
-    def _request(self, Q: Any) -> Request:
-        if Q is None:
-            return Request(self.data, self.n_jobs, np.arange(len(self)))
-        return Request(as_matrix(Q, "Q", self.data.shape[1]), self.n_jobs)
+    @property
+    def row_numbers(self) -> Array:
+        """The number of each row of `data`, ascending."""
+        return frozen(live_numbers(self._rows.snapshot.parts()))
 
     def query(
         self, Q: Any, k: int, n_probe: int | None = None, recall: float | None = None
     ) -> tuple[Array, Array]:
-        """Distances and row numbers of each query's `k` nearest rows."""
-        check_effort(self._settings.algorithm, n_probe, recall)
-        k, request = check_count(k, "k"), self._request(Q)
-        if k > len(self) - (Q is None):
-            raise ValueError(f"k is {k}, but only {len(self) - (Q is None)} rows can be neighbours")
-        check_result_size(k * len(request.queries), "k times the number of queries")
-        return self._searcher.nearest(request, k, n_probe, recall)
+        """Find the `k` nearest rows of each query.
 
-    def query_radius_flat(self, Q: Any, radius: Any, sort: bool = True) -> tuple[Array, Array, Array]:
-        """`query_radius` as the data, indices and indptr of a CSR matrix."""
-        request = self._request(Q)
-        radii = np.broadcast_to(np.asarray(radius, np.float64), len(request.queries))
-        return self._searcher.within(request, radii, sort)
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, n_columns), or None
+            The queries. None queries with each row of `data`, and leaves that row out.
+        k : int
+            The number of neighbours.
+        n_probe : int, optional
+            Search approximately, in this many of the nearest k-means cells.
+        recall : float in (0, 1], optional
+            Search approximately, for this mean share of the true neighbours.
+
+        Returns
+        -------
+        distances : float64 array of shape (n_queries, k)
+            True distances, ascending, also in an approximate search.
+        rows : int64 array of shape (n_queries, k)
+            Row numbers. Of rows at the same distance, the lowest comes first.
+        """
+        rows, n_jobs = self._rows, self._n_jobs
+        approximate = n_probe is not None or recall is not None
+        if approximate:
+            check_effort(rows.settings.algorithm, n_probe, recall)
+        if type(k) is not int or k < 1:
+            k = check_count(k, "k")
+        snapshot = rows.snapshot
+        if Q is None:
+            _check_k(k, snapshot.size - 1, snapshot.size)
+            snapshot = rows.settle(n_jobs)
+            _check_k(k, snapshot.size - 1, snapshot.size)  # Another thread may have removed rows.
+            request = _own_rows(snapshot.indexed[0].searcher, n_jobs)
+        else:
+            queries = as_matrix(Q, "Q", rows.width)
+            _check_k(k, snapshot.size, len(queries))
+            request = Request(queries, n_jobs)
+            if not snapshot.settled:
+                snapshot = rows.prepare(len(queries), k, approximate, n_jobs)
+                _check_k(k, snapshot.size, len(queries))
+                return snapshot.nearest(request, k, n_probe, recall)
+        main = snapshot.indexed[0]
+        answer = main.searcher.nearest(request, k, n_probe, recall)
+        return answer if snapshot.size == snapshot.end else (answer[0], main.numbered(answer[1]))
+
+    def query_radius(self, Q: Any, radius: Any, sort: bool = True) -> tuple[Array, Array]:
+        """Find the rows within `radius` of each query, the boundary included.
+
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, n_columns), or None
+            The queries. None queries with each row of `data`, and leaves that row out.
+        radius : float, or array-like of shape (n_queries,)
+            The largest distance to report.
+        sort : bool, default=True
+            Whether to order each answer by (distance, row number). If not, it is by row number.
+
+        Returns
+        -------
+        distances, rows : object arrays of shape (n_queries,)
+            For each query, an array of distances and one of row numbers.
+        """
+        distances, rows, offsets = self.query_radius_flat(Q, radius, sort)
+        return _split(distances, offsets), _split(rows, offsets)
+
+    def query_radius_flat(
+        self, Q: Any, radius: Any, sort: bool = True
+    ) -> tuple[Array, Array, Array]:
+        """`query_radius` as the data, indices and indptr of a CSR matrix, which is faster.
+
+        Returns
+        -------
+        distances, rows, offsets : arrays
+            The answer to query `i` is at `offsets[i]:offsets[i + 1]` of `distances` and `rows`.
+        """
+        rows, n_jobs = self._rows, self._n_jobs
+        snapshot = rows.settle(n_jobs) if Q is None else rows.snapshot
+        main = snapshot.indexed[0]
+        if Q is None:
+            request = _own_rows(main.searcher, n_jobs)
+        else:
+            request = Request(as_matrix(Q, "Q", rows.width), n_jobs)
+        radii = checked_radii(radius, len(request.queries))
+        if not snapshot.settled:
+            snapshot = rows.prepare(len(radii), _USUAL_IN_RADIUS, False, n_jobs)
+        return snapshot.within(request, radii, bool(sort))
+
+    def add(self, X: Any) -> Array:
+        """Add rows, in amortised constant time each. If any is refused, none is added.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_new, n_columns)
+            The rows. If the stored dtype cannot hold their values, it is widened.
+
+        Returns
+        -------
+        int64 array of shape (n_new,)
+            Their numbers, which no other row has had.
+        """
+        return self._rows.add(X, self._n_jobs)
+
+    def remove(self, rows: Any) -> None:
+        """Remove rows. All others keep their numbers.
+
+        Parameters
+        ----------
+        rows : int or array-like of int
+            Row numbers. If any is not in the index, none is removed.
+        """
+        self._rows.remove(checked_row_numbers(rows), self._n_jobs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the index to a file, which holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            It is replaced in one step: a save that fails or is killed leaves the old file whole.
+        """
+        write_archive(path, pack_index(self._rows, self._n_jobs))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], mmap: bool = True) -> Self:
+        """Open a file that `save` wrote. Later changes to the index never reach the file.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. If another release or kind of CPU wrote it, the search structure is rebuilt.
+        mmap : bool, default=True
+            Whether to map the data without reading it, so that processes share one copy. If not,
+            all of it is read and checked against its checksums.
+
+        Raises
+        ------
+        ValueError
+            If the file is truncated, damaged, not an index, or in a newer format.
+        """
+        index = cls.__new__(cls)
+        index._restore(read_archive(path, mmap), str(path))
+        return index
+
+    def __getstate__(self) -> dict[str, Any]:
+        header, arrays, _ = pack_index(self._rows, self._n_jobs)
+        return {"version": VERSION, "header": header, "arrays": arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        source = "The pickled Index"
+        check_version(state.get("version"), source)
+        self._restore(Archive(state.get("header", {}), state.get("arrays", {}), {}), source)
+
+    def _restore(self, archive: Archive, source: str) -> None:
+        with reporting_damage(source):
+            self._rows, self.n_jobs = unpack_index(archive)
+
+
+def _check_k(k: int, eligible: int, queries: int) -> None:
+    if k > eligible:
+        raise ValueError(f"k is {k}, but only {max(eligible, 0)} rows can be neighbours")
+    if k * queries > MOST_RESULTS:
+        check_result_size(k * queries, "k times the number of queries")
+
+
+def _own_rows(searcher: Searcher, n_jobs: int | None) -> Request:
+    return Request(searcher.rows, n_jobs, frozen(np.arange(len(searcher.rows))))
+
+
+def _split(values: Array, offsets: Array) -> Array:
+    pieces = (values[start:stop] for start, stop in pairwise(offsets.tolist()))
+    return np.fromiter(pieces, object, len(offsets) - 1)

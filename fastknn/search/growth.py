@@ -1,0 +1,229 @@
+"""Adding and removing rows, and deciding when to build again.
+
+A change only appends to the tail or marks rows as removed, until half of the rows have changed.
+Queries pay for that, so they count the work that it costs them, and build once it adds up to the
+cost of building. That is never much more than twice the work of the best choice in hindsight.
+"""
+
+import os
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, frozen
+from fastknn.search.checks import MOST_ROWS, as_matrix, check_values, checked_rows
+from fastknn.search.searcher import Searcher, Settings, build_structure
+from fastknn.search.snapshot import Part, Snapshot, Tail, live_numbers, live_rows
+
+_FEWEST_CHANGES = 1024  # Fewer do not repay the fixed cost of a build.
+_LEAST_TAIL_BYTES = 2**16
+# Rough costs in nanoseconds. They decide when to build, and never change an exact answer.
+_CALL_COST = 15_000  # Of searching one more part and merging, whatever the number of queries.
+_MEASURED_PER_NEIGHBOUR = 5  # Rows that an engine measures for each one that it reports.
+_FILTER_GAIN = 64  # How much cheaper it is for an engine to pass over a row than to measure it.
+
+
+def _measure_cost(width: int) -> float:
+    return 8 + 0.15 * width
+
+
+def _build_cost(count: int, width: int) -> float:
+    return 200_000 + count * (30 + 7 * width)
+
+
+def _replan_at(end: int, size: int) -> int:
+    return end + max(_FEWEST_CHANGES, size // 2)
+
+
+def _whole_part(searcher: Searcher, numbers: range | Array) -> Part:
+    count = len(numbers)
+    if not count or numbers[-1] - numbers[0] == count - 1:
+        first = int(numbers[0]) if count else 0
+        numbers = range(first, first + count)
+    return Part(searcher, numbers, None, count)
+
+
+def _settled(main: Part, end: int, replan_at: int) -> Snapshot:
+    rows = main.searcher.rows
+    tail = Tail.empty(0, rows.shape[1], rows.dtype, end)
+    return Snapshot((main,), tail, end, main.size, replan_at, True)
+
+
+def _dtype_holding(stored: np.dtype, rows: Array) -> np.dtype:
+    """`stored` if it holds every value of `rows`, else a dtype that holds both."""
+    if rows.dtype == stored:
+        return stored
+    with np.errstate(all="ignore"):
+        fits = np.array_equal(rows.astype(stored), rows)
+    return stored if fits else np.promote_types(stored, rows.dtype)
+
+
+class GrowingRows:
+    """The current `snapshot` of an index. Writers take turns to replace it, as their last step."""
+
+    def __init__(
+        self, searcher: Searcher, numbers: range | Array, end: int, settings: Settings
+    ) -> None:
+        self.metric, self.settings, self.width = searcher.metric, settings, searcher.rows.shape[1]
+        self.snapshot = _settled(_whole_part(searcher, numbers), end, _replan_at(end, len(numbers)))
+        # Work that queries have lost. Threads may miss each other's counts, which is harmless.
+        self._tail_waste = self._change_waste = self._split_waste = 0.0
+        # (end, size) tells one set of live rows from all others that the index has had.
+        self._last_queried = self._approximated = (-1, -1)
+        self._lock = threading.Lock()
+        _instances.add(self)
+
+    @property
+    def algorithm(self) -> str:
+        """The engine of the main part."""
+        structure = self.snapshot.indexed[0].searcher.structure
+        if structure is not None:
+            return structure.algorithm
+        return "brute" if self.settings.algorithm == "auto" else self.settings.algorithm
+
+    def add(self, X: Any, n_jobs: int | None) -> Array:
+        """Append the rows of `X`, and return their numbers."""
+        matrix = as_matrix(X, "X", self.width)
+        count = len(matrix)
+        with self._lock:
+            indexed, tail, end, size, replan_at, _ = self.snapshot
+            if not count:
+                return np.arange(0)
+            if size + count > MOST_ROWS:
+                raise ValueError(f"an index holds at most {MOST_ROWS} rows")
+            buffer, rows, first, _ = tail
+            start = end - first
+            stop = start + count
+            if stop > len(buffer) or matrix.dtype != buffer.dtype:
+                matrix = checked_rows(matrix, "X", n_jobs, copy=False)
+                buffer, rows, _, _ = tail = self._with_room(tail, start, matrix)
+            # No snapshot reads this far, so rows that fail the checks leave no trace.
+            buffer[start:stop] = matrix
+            added = rows[start:stop]
+            check_values(added, "X")
+            self.metric.check_rows(added, "X")
+            snapshot = Snapshot(indexed, tail, end + count, size + count, replan_at, False)
+            self.snapshot = snapshot if end + count < replan_at else self._replan(snapshot, n_jobs)
+        return np.arange(end, end + count)
+
+    def _with_room(self, tail: Tail, filled: int, rows: Array) -> Tail:
+        dtype = _dtype_holding(tail.buffer.dtype, rows)
+        if filled + len(rows) <= len(tail.buffer) and dtype == tail.buffer.dtype:
+            return tail
+        capacity = max(2 * filled + len(rows), _LEAST_TAIL_BYTES // (self.width * dtype.itemsize))
+        larger = Tail.empty(capacity, self.width, dtype, tail.first)
+        larger.buffer[:filled] = tail.rows[:filled]
+        return larger._replace(removed=tail.removed)
+
+    def remove(self, numbers: Array, n_jobs: int | None) -> None:
+        """Take out the rows with the distinct `numbers`."""
+        if len(numbers):
+            with self._lock:
+                snapshot = self.snapshot.without(numbers)
+                due = snapshot.end >= snapshot.replan_at or not snapshot.size
+                self.snapshot = self._replan(snapshot, n_jobs) if due else snapshot
+
+    def settle(self, n_jobs: int | None) -> Snapshot:
+        """The live rows as one indexed part."""
+        snapshot = self.snapshot
+        if snapshot.settled:
+            return snapshot
+        with self._lock:
+            snapshot = self.snapshot
+            if not snapshot.settled:
+                snapshot = self._rebuild(snapshot, n_jobs)
+                if self._approximated != (snapshot.end, snapshot.size):
+                    self.snapshot = snapshot
+            return snapshot
+
+    def prepare(self, queries: int, k: int, approximate: bool, n_jobs: int | None) -> Snapshot:
+        """The snapshot for a batch of `queries`, after any building that has come due.
+
+        Approximate answers depend on the main part. So that they repeat, it stays as it is from
+        the first of them until the next change.
+        """
+        snapshot = self.snapshot
+        self._count_waste(snapshot, queries, k)
+        unpinned = approximate and self._approximated != (snapshot.end, snapshot.size)
+        if not (unpinned or self._rebuild_due(snapshot, False) or self._tail_due(snapshot)):
+            return snapshot
+        with self._lock:
+            snapshot = self.snapshot
+            if self._rebuild_due(snapshot, approximate):
+                snapshot = self._rebuild(snapshot, n_jobs)
+            elif self._tail_due(snapshot):
+                snapshot = self._index_tail(snapshot, n_jobs)
+            if approximate:
+                self._approximated = (snapshot.end, snapshot.size)
+            self.snapshot = snapshot
+            return snapshot
+
+    def _count_waste(self, snapshot: Snapshot, queries: int, k: int) -> None:
+        one_row = queries * _measure_cost(self.width)
+        self._tail_waste += one_row * (snapshot.end - snapshot.tail.first)
+        self._change_waste += one_row * _changes(snapshot) / _FILTER_GAIN
+        # A rebuild ends the split into parts only until the next change, so a change starts afresh.
+        if self._last_queried != (snapshot.end, snapshot.size):
+            self._last_queried, self._split_waste = (snapshot.end, snapshot.size), 0.0
+        self._split_waste += _CALL_COST + one_row * k * _MEASURED_PER_NEIGHBOUR
+
+    def _rebuild_due(self, snapshot: Snapshot, approximate: bool) -> bool:
+        if snapshot.settled or self._approximated == (snapshot.end, snapshot.size):
+            return False
+        if approximate and 16 * _changes(snapshot) > snapshot.size:
+            return True  # The last chance, and new rows are searched exactly, which is slower.
+        return self._change_waste + self._split_waste > _build_cost(snapshot.size, self.width)
+
+    def _tail_due(self, snapshot: Snapshot) -> bool:
+        cost = _build_cost(snapshot.size - snapshot.indexed[0].size, self.width)
+        return snapshot.end > snapshot.tail.first and self._tail_waste > cost
+
+    def _build(
+        self, parts: list[Part], dtype: np.dtype, settings: Settings, n_jobs: int | None
+    ) -> Part:
+        rows = live_rows(parts, dtype)
+        structure = build_structure(rows, self.metric, settings, n_jobs) if len(rows) else None
+        self._tail_waste = 0.0
+        return _whole_part(Searcher(rows, self.metric, structure), frozen(live_numbers(parts)))
+
+    def _index_tail(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
+        main, *rest = snapshot.parts()
+        dtype = snapshot.tail.buffer.dtype
+        second = self._build(rest, dtype, self.settings._replace(n_clusters=None), n_jobs)
+        tail = Tail.empty(0, self.width, dtype, snapshot.end)
+        return snapshot._replace(indexed=(main, second), tail=tail)
+
+    def _rebuild(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
+        """Build with the engine that runs now: reading an index must not change `algorithm_`."""
+        settings = self.settings._replace(algorithm=self.algorithm)
+        return self._merge(snapshot, settings, snapshot.replan_at, n_jobs)
+
+    def _replan(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
+        return self._merge(snapshot, self.settings, _replan_at(snapshot.end, snapshot.size), n_jobs)
+
+    def _merge(
+        self, snapshot: Snapshot, settings: Settings, replan_at: int, n_jobs: int | None
+    ) -> Snapshot:
+        main = self._build(snapshot.parts(), snapshot.tail.buffer.dtype, settings, n_jobs)
+        self._change_waste = self._split_waste = 0.0
+        return _settled(main, snapshot.end, replan_at)
+
+
+def _changes(snapshot: Snapshot) -> int:
+    """The rows that were removed from the main part, and the live rows outside it."""
+    main = snapshot.indexed[0]
+    return len(main.numbers) - main.size + snapshot.size - main.size
+
+
+_instances: "weakref.WeakSet[GrowingRows]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for rows in _instances:
+        rows._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # A child inherits a held lock without the thread that held it.
+    os.register_at_fork(after_in_child=_renew_locks)

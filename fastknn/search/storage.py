@@ -1,0 +1,88 @@
+"""An index as a header and arrays: the one durable form of files and pickles."""
+
+from typing import Any
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, frozen
+from fastknn.search.archive import Archive
+from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_rows, stored_dtype
+from fastknn.search.growth import GrowingRows
+from fastknn.search.metrics import resolve_metric
+from fastknn.search.options import checked_settings
+from fastknn.search.searcher import Searcher, build_structure
+from fastknn.search.structure_cache import is_current, pack_structure, unpack_structure
+from fastknn.search.threads import check_n_jobs
+
+
+def pack_index(growing: GrowingRows, n_jobs: int | None) -> Archive:
+    """The live rows of an index, their numbers and its settings, with the cache beside them."""
+    snapshot = growing.settle(n_jobs)
+    searcher, numbers, _, size = snapshot.indexed[0]
+    cache, arrays = pack_structure(searcher.structure, searcher.rows)
+    if size != snapshot.end:
+        arrays["numbers"] = snapshot.indexed[0].numbered(np.arange(len(numbers)))
+    scalars = {}
+    for name, value in growing.metric.params.items():
+        if np.ndim(value):
+            arrays[f"metric.{name}"] = frozen(value, np.float64)
+        else:
+            scalars[name] = float(value)
+    header = {
+        "metric": growing.metric.name,
+        "metric_params": scalars,
+        "algorithm": growing.settings.algorithm,
+        "n_clusters": growing.settings.n_clusters,
+        "seed": growing.settings.seed,
+        "n_jobs": n_jobs,
+        "next_number": snapshot.end,
+        "cache": cache,
+    }
+    return Archive(header, arrays, {})
+
+
+def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None]:
+    """The rows and `n_jobs` of an index. The rows are read only if the cache cannot be used."""
+    header = archive.header
+    n_jobs = header["n_jobs"]
+    check_n_jobs(n_jobs)
+    seed = check_count(header["seed"], "seed", 0)
+    settings = checked_settings(header["algorithm"], header["n_clusters"], seed)
+    rows = _stored_rows(archive.arrays["rows"])
+    end = check_count(header["next_number"], "next_number")
+    numbers = _row_numbers(archive, len(rows), end)
+    params: dict[str, Any] = dict(header["metric_params"])
+    for name in archive.arrays:
+        if name.startswith("metric."):
+            params[name.removeprefix("metric.")] = np.array(archive.verified(name), np.float64)
+    metric = resolve_metric(header["metric"], params, rows.shape[1])
+
+    structure = None
+    if is_current(header["cache"]):
+        structure = unpack_structure(header["cache"], {**archive.arrays, "rows": rows})
+    elif len(rows):
+        archive.verified("rows")
+        metric.check_rows(checked_rows(rows, "X", n_jobs, copy=False), "X")
+        structure = build_structure(rows, metric, settings, n_jobs)
+    return GrowingRows(Searcher(rows, metric, structure), numbers, end, settings), n_jobs
+
+
+def _stored_rows(rows: Array) -> Array:
+    if rows.dtype.kind not in "fiu" or rows.ndim != 2:
+        raise ValueError(f"its rows have the dtype {rows.dtype} and the shape {rows.shape}")
+    if len(rows) > MOST_ROWS or not 0 < rows.shape[1] <= MOST_COLUMNS:
+        raise ValueError(f"its rows have the shape {rows.shape}")
+    return frozen(np.require(rows, stored_dtype(rows.dtype), "A"))
+
+
+def _row_numbers(archive: Archive, count: int, end: int) -> range | Array:
+    if "numbers" not in archive.arrays:
+        if end != count:
+            raise ValueError("its row numbers are missing")
+        return range(count)
+    numbers = archive.verified("numbers")
+    if numbers.dtype.kind != "i" or numbers.shape != (count,) or end > 2**62:
+        raise ValueError("its row numbers do not fit its rows")
+    if count and (numbers[0] < 0 or numbers[-1] >= end or (numbers[1:] <= numbers[:-1]).any()):
+        raise ValueError(f"its row numbers do not ascend from 0 or more to under {end}")
+    return frozen(numbers, np.int64)

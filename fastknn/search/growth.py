@@ -75,6 +75,21 @@ class GrowingRows:
         self._lock = threading.Lock()
         _instances.add(self)
 
+    def branch(self) -> "GrowingRows":
+        """An independent copy, in constant time: all that the two share is never written again.
+
+        The copy takes over the spare room of the tail, so a chain of copies that each add a row
+        costs no more than one index that adds them all.
+        """
+        twin = object.__new__(GrowingRows)
+        with self._lock:
+            vars(twin).update(vars(self), _lock=threading.Lock())
+            tail = self.snapshot.tail
+            full = tail._replace(buffer=tail.buffer[: self.snapshot.end - tail.first])
+            self.snapshot = self.snapshot._replace(tail=full)
+        _instances.add(twin)
+        return twin
+
     @property
     def algorithm(self) -> str:
         """The engine of the main part."""

@@ -276,6 +276,11 @@ class Index:
         index._restore(read_archive(path, mmap), str(path))
         return index
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._rows, twin._n_jobs = self._rows.branch(), self._n_jobs
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         header, arrays, _ = pack_index(self._rows, self._n_jobs)
         return {"version": VERSION, "header": header, "arrays": arrays}

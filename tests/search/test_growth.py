@@ -1,5 +1,6 @@
 """Adding and removing rows."""
 
+import copy
 import multiprocessing
 import pickle
 import tempfile
@@ -159,6 +160,18 @@ def test_add_widens_only_when_it_must(stored, row, widened):
     expected = np.array([[1], [2], *row], widened)
     assert_array_equal(index.data, expected, strict=True)
     assert_array_equal(pickle.loads(pickle.dumps(index)).data, expected, strict=True)
+
+
+def test_copies_grow_apart_without_building(builds):
+    first = Index([[0]])
+    first.add([[1]])
+    second, third = copy.copy(first), copy.copy(first)
+    for value, index in enumerate([second, first, third], 2):
+        index.add([[value]])
+    third.remove(1)
+    held = [index.data.ravel().tolist() for index in (first, second, third)]
+    assert held == [[0, 1, 3], [0, 1, 2], [0, 4]]
+    assert not builds
 
 
 def test_added_rows_are_copied():

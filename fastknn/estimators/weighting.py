@@ -3,17 +3,30 @@
 import itertools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.vote import DISTANCE, GAUSSIAN, UNIFORM, any_weightless, weigh_neighbors
+from fastknn.kernels.vote import (
+    DISTANCE,
+    GAUSSIAN,
+    NEGATIVE_DISTANCE,
+    NO_WEIGHT,
+    UNIFORM,
+    weigh_neighbors,
+)
 from fastknn.search.threads import run_spans
 
 RULES = {None: UNIFORM, "uniform": UNIFORM, "distance": DISTANCE, "gaussian": GAUSSIAN}
 # The default Gaussian width, as a share of the k-th distance. docs/prediction.md says why.
 GAUSSIAN_SHARE = 0.4
+_FAULTS = {
+    NEGATIVE_DISTANCE: "The metric gave a negative distance: weights must be uniform or a callable",
+    NO_WEIGHT: "All neighbors of some sample have zero weights. Use more neighbors, or change "
+    "weights, sample_weight or class_weight.",
+}
 
 
 class Votes(NamedTuple):
@@ -31,6 +44,18 @@ class Votes(NamedTuple):
     def mean_size(self) -> float:
         """The mean number of neighbours of a query."""
         return len(self.rows) / max(1, self.n_queries)
+
+    @property
+    def is_empty(self) -> Array:
+        """Which queries have no neighbours."""
+        return np.diff(self.offsets) == 0
+
+    def lines(self, span: slice = slice(None)) -> tuple[Array, Array]:
+        """Rows and weights with one line a query in `span`. Each must have k neighbours."""
+        rows = self.rows.reshape(self.n_queries, -1)[span]
+        if self.weights is None:
+            return rows, np.ones(rows.shape)
+        return rows, self.weights.reshape(self.n_queries, -1)[span]
 
 
 def check_weighting(weights: Any, bandwidth: Any = None) -> None:
@@ -50,7 +75,7 @@ def weigh(
     rows: Array,
     weights: Any = "uniform",
     bandwidth: float | None = None,
-    row_weights: Array | None = None,
+    row_weights: Array | Callable[[Array], Array] | None = None,
     *,
     offsets: Array | None = None,
     n_jobs: int | None = 1,
@@ -58,6 +83,7 @@ def weigh(
     """Weigh neighbours by their distances, times the `row_weights` of their training rows.
 
     `distances` and `rows` have one line a query, nearest first, or are flat with `offsets`.
+    `row_weights` has one value a training row, or is a function of row numbers.
     A query whose neighbours all weigh zero raises a ValueError.
     """
     if offsets is None:
@@ -66,62 +92,50 @@ def weigh(
     if row_weights is None and weights in ("uniform", None):
         return votes
     check_weighting(weights, bandwidth)
+    factors = None
+    if row_weights is not None:
+        look_up = row_weights if callable(row_weights) else row_weights.take
+        factors = frozen(look_up(votes.rows), np.float64)
     if callable(weights):
-        found = _by_callable(weights, distances, votes, row_weights)
-    else:
-        found = _by_rule(RULES[weights], bandwidth, distances, votes, row_weights, n_jobs)
-    if any_weightless(found, votes.offsets):
-        raise ValueError(
-            "All neighbors of some sample is getting zero weights: use more neighbours, or "
-            "change weights, sample_weight or class_weight"
-        )
-    return Votes(votes.rows, found, votes.offsets)
-
-
-def _by_rule(
-    rule: int,
-    bandwidth: float | None,
-    distances: Array,
-    votes: Votes,
-    row_weights: Array | None,
-    n_jobs: int | None,
-) -> Array:
-    flat, found = frozen(distances.ravel(), np.float64), np.empty(len(votes.rows))
-    by_row = None if row_weights is None else frozen(row_weights, np.float64)
+        weights, factors = "uniform", _called(weights, distances, votes.offsets, factors)
+    flat, found = frozen(distances.ravel(), np.float64), np.empty(rows.size)
     width, share = (0.0, GAUSSIAN_SHARE) if bandwidth is None else (float(bandwidth), 0.0)
 
     def fill(span: slice) -> None:
-        offsets = votes.offsets[span.start : span.stop + 1]
-        if not weigh_neighbors(flat, votes.rows, offsets, by_row, rule, width, share, found):
-            raise ValueError("the metric gave a negative distance: weights must be a callable")
+        bounds = votes.offsets[span.start : span.stop + 1]
+        if fault := weigh_neighbors(flat, factors, bounds, RULES[weights], width, share, found):
+            raise ValueError(_FAULTS[fault])
 
     run_spans(fill, votes.n_queries, 20 * votes.mean_size, n_jobs)
-    return frozen(found)
+    return Votes(votes.rows, frozen(found), votes.offsets)
 
 
-def _by_callable(function: Any, distances: Array, votes: Votes, row_weights: Array | None) -> Array:
-    sizes = np.diff(votes.offsets)
+def _called(function: Any, distances: Array, offsets: Array, factors: Array | None) -> Array:
+    """The weights that the user's `function` gives, checked, flat and times `factors`."""
     if distances.ndim == 2:
         found = np.asarray(function(distances.copy()), np.float64)
     else:
-        parts = function(split(distances.copy(), votes.offsets))
+        parts = function(split(distances.copy(), offsets))
         found = np.concatenate([np.ravel(part) for part in parts]).astype(np.float64)
     if found.shape != distances.shape:
         raise ValueError(
-            f"the weights callable must return one weight a distance: got shape {found.shape} "
+            f"The weights callable must return one weight a distance: got shape {found.shape} "
             f"for {distances.shape}"
         )
     if not (found >= 0).all():
-        raise ValueError("the weights callable returned a negative weight or NaN")
-    found = found.ravel()
-    factors = 1.0 if row_weights is None else row_weights[votes.rows]
+        raise ValueError("The weights callable returned a negative weight or NaN")
+    found = found.ravel() if factors is None else np.where(factors > 0, found.ravel(), 0)
     # As with exact matches under "distance", infinite weights share the whole vote.
     infinite = np.isinf(found)
     if infinite.any():
-        query = np.repeat(np.arange(votes.n_queries), sizes)
-        decided = np.isin(query, query[infinite & (factors > 0)])
-        found = np.where(decided | infinite, infinite, found)
-    return frozen(found * factors)
+        query = query_numbers(offsets)
+        found = np.where(np.isin(query, query[infinite]), infinite, found)
+    return frozen(found if factors is None else found * factors)
+
+
+def query_numbers(offsets: Array) -> Array:
+    """The query that each of the flat neighbours belongs to."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def split(values: Array, offsets: Array) -> Array:

@@ -9,6 +9,7 @@ import math
 from fastknn.kernels.jit import Array, helper, kernel
 
 UNIFORM, DISTANCE, GAUSSIAN = range(3)
+NEGATIVE_DISTANCE, NO_WEIGHT = 1, 2
 
 
 @helper
@@ -19,6 +20,12 @@ def weight_of(weights: Array | None, at: int) -> float:
 
 
 @helper
+def unit_for(size: float) -> float:
+    """A divisor that keeps sums of weights in range: 1 where possible, so that ties stay ties."""
+    return 1.0 if 1e-50 < size < 1e50 else size
+
+
+@helper
 def closeness(rule: int, distance: float, nearest: float, width: float) -> float:
     """A neighbour's weight, up to a factor that all neighbours of its query share."""
     if rule == UNIFORM:
@@ -26,8 +33,9 @@ def closeness(rule: int, distance: float, nearest: float, width: float) -> float
     if distance != distance:
         return 0.0
     if rule == DISTANCE:
-        # Exact matches take all the weight; so do distances whose inverses could overflow a sum.
-        return 1.0 / distance if nearest > 1e-200 else 1.0 * (distance <= 1e-200)
+        if nearest == 0:
+            return 1.0 * (distance == 0)
+        return unit_for(nearest) / distance
     if distance == nearest:
         return 1.0
     # Relative to the nearest neighbour's, so that the weights cannot all underflow.
@@ -37,45 +45,38 @@ def closeness(rule: int, distance: float, nearest: float, width: float) -> float
 @kernel
 def weigh_neighbors(
     distances: Array,
-    rows: Array,
+    factors: Array | None,
     offsets: Array,
-    row_weights: Array | None,
     rule: int,
     width: float,
     width_share: float,
     weights: Array,
-) -> bool:
-    """Fill `weights`, and return whether the distances allowed it: none may be negative.
+) -> int:
+    """Fill `weights` with closeness times `factors`. Return 0, or the first fault that is met.
 
     A Gaussian's width is `width` plus `width_share` of the query's farthest distance.
     """
     for query in range(len(offsets) - 1):
-        nearest, farthest = math.inf, 0.0
-        for at in range(offsets[query], offsets[query + 1]):
-            if distances[at] < nearest and weight_of(row_weights, rows[at]) > 0:
+        start, stop = offsets[query], offsets[query + 1]
+        nearest, farthest, heaviest, total = math.inf, 0.0, 0.0, 0.0
+        for at in range(start, stop):
+            if distances[at] < nearest and weight_of(factors, at) > 0:
                 nearest = distances[at]
             if distances[at] > farthest:
                 farthest = distances[at]
+            if weight_of(factors, at) > heaviest:
+                heaviest = weight_of(factors, at)
         if nearest < 0 and rule != UNIFORM:
-            return False
-        for at in range(offsets[query], offsets[query + 1]):
-            weight = weight_of(row_weights, rows[at])
+            return NEGATIVE_DISTANCE
+        for at in range(start, stop):
+            weight = weight_of(factors, at) / unit_for(heaviest)
             if weight > 0:
                 weight *= closeness(rule, distances[at], nearest, width + width_share * farthest)
             weights[at] = weight
-    return True
-
-
-@kernel
-def any_weightless(weights: Array, offsets: Array) -> bool:
-    """Whether some query has neighbours that all weigh zero."""
-    for query in range(len(offsets) - 1):
-        at, stop = offsets[query], offsets[query + 1]
-        while at < stop and weights[at] == 0:
-            at += 1
-        if at == stop and stop > offsets[query]:
-            return True
-    return False
+            total += weight
+        if stop > start and not total > 0:
+            return NO_WEIGHT
+    return 0
 
 
 @kernel

@@ -1,0 +1,320 @@
+"""The classifiers."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.metaestimators import available_if
+
+from fastknn.estimators.aggregation import class_shares, elect
+from fastknn.estimators.base import Model, NeighborsBase, can_grow, consistent
+from fastknn.estimators.labels import encode_labels
+from fastknn.estimators.public import public
+from fastknn.estimators.supervised import KNeighborsPredictor, RadiusNeighborsPredictor
+from fastknn.estimators.targets import Targets, new_targets, with_class_weights, with_classes
+from fastknn.estimators.weighting import Votes
+from fastknn.kernels.jit import Array
+
+
+def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: int) -> Targets:
+    classes, labels = encode_labels(y)
+    if labels.shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        labels = labels.ravel()
+    targets = new_targets(X, labels, sample_weight, classes, first_row)
+    if declared is None or not len(labels):
+        return targets
+    declared = [declared] if labels.ndim == 1 else declared
+    if len(declared) != len(classes) or any(np.ndim(c) != 1 or not len(c) for c in declared):
+        raise ValueError("classes must be a list of labels or, for several outputs, one list each")
+    return with_classes(targets, [encode_labels(some)[0][0] for some in declared])
+
+
+class _Classifier(ClassifierMixin, NeighborsBase):
+    def _decoded(self, targets: Targets, values: Array) -> Array:
+        if values.ndim == 1:
+            return targets.classes[0].take(values)
+        pairs = zip(targets.classes, values.T, strict=True)
+        return np.stack([classes.take(column) for classes, column in pairs], axis=1)
+
+    def _winners(self, targets: Targets, votes: Votes, nearest_wins: bool = False) -> Array:
+        most = max(map(len, targets.classes))
+        return elect(votes, targets.y.values, most, nearest_wins, self.n_jobs)
+
+    def _shares(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
+        return [
+            class_shares(votes, targets.y.values, len(classes), output, self.n_jobs)
+            for output, classes in enumerate(targets.classes)
+        ]
+
+    def _publish(self, model: Model) -> None:
+        super()._publish(model)
+        self.outputs_2d_ = model.targets.y.values.ndim == 2
+        self.classes_ = model.targets.classes if self.outputs_2d_ else model.targets.classes[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+@public
+class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
+    """Classify by a vote among the k nearest training rows.
+
+    Parameters
+    ----------
+    {n_neighbors}
+    {weights}
+    class_weight : "balanced", dict or list of dicts, optional
+        Multiplies each class's votes: by the inverse of its share of the rows, or by its entry in
+        the dict (1 if it has none). Several outputs take a dict each, and their weights multiply.
+    tie_break : {"lowest", "nearest"}, default="lowest"
+        Which of the tied classes wins: the first in `classes_`, or the nearest neighbour's.
+    {search}
+    {effort}
+
+    Attributes
+    ----------
+    {classes}
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastknn import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [5], [6]], ["a", "a", "b", "b"])
+    >>> model.predict([[2], [4]]).tolist()
+    ['a', 'b']
+    """
+
+    class_weight: Any
+    tie_break: str
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        bandwidth: float | None = None,
+        class_weight: Any = None,
+        tie_break: str = "lowest",
+        n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's vote. It never changes which rows are neighbours.
+        """
+        return self._fit(X, functools.partial(_read_labels, X, y, sample_weight, None))
+
+    @available_if(can_grow)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows, which may bring new classes. Exact answers equal those of one `fit` on all.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        classes : array-like, or a list with one an output, optional
+            Classes to list in `classes_` even while they have no rows.
+        """
+        return self._partial_fit(X, functools.partial(_read_labels, X, y, sample_weight, classes))
+
+    @consistent
+    def predict(self, X: Any) -> Array:
+        """The class with the heaviest vote.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None stands for each training row, left out in turn.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
+        return self._combine(*self._prepare(X), self._labels)[0]
+
+    @consistent
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list with one an output
+        """
+        shares = self._combine(*self._prepare(X), self._shares)
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _labels(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
+        return [self._decoded(targets, self._winners(targets, votes, self.tie_break == "nearest"))]
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.tie_break not in ("lowest", "nearest"):
+            raise ValueError(f"tie_break must be 'lowest' or 'nearest', got {self.tie_break!r}")
+
+    def _finish(self, targets: Targets, first: bool) -> Targets:
+        return super()._finish(with_class_weights(targets, self.class_weight), first)
+
+
+@public
+class RadiusNeighborsClassifier(_Classifier, RadiusNeighborsPredictor):
+    """Classify by a vote among the training rows within a radius.
+
+    Parameters
+    ----------
+    {radius}
+    {radius_weights}
+    outlier_label : label, list with one an output, or "most_frequent", optional
+        The class of queries with no neighbours. By default they raise a ValueError.
+    {search}
+
+    Attributes
+    ----------
+    {classes}
+    outlier_label_ : list with one label an output, or None
+        What `outlier_label` stands for.
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastknn import RadiusNeighborsClassifier
+    >>> model = RadiusNeighborsClassifier(2, outlier_label=0).fit([[0], [1], [6]], [0, 1, 1])
+    >>> model.predict([[5], [20]]).tolist()
+    [1, 0]
+    """
+
+    outlier_label: Any
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        outlier_label: Any = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        """
+        return self._fit(X, functools.partial(_read_labels, X, y, None, None))
+
+    def predict(self, X: Any) -> Array:
+        """The class with the heaviest vote, or the outlier label.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None stands for each training row, left out in turn.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
+        model, Q = self._prepare(X)
+        winners, outliers = self._combine(
+            model, Q, lambda targets, _, votes: [self._winners(targets, votes), votes.is_empty]
+        )
+        labels = self._decoded(model.targets, winners)
+        if self._outlier_classes(model.targets, outliers):
+            labels[outliers] = self.outlier_label_
+        return labels
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list with one an output
+        """
+        model, Q = self._prepare(X)
+        *shares, outliers = self._combine(
+            model,
+            Q,
+            lambda targets, span, votes: [*self._shares(targets, span, votes), votes.is_empty],
+        )
+        for output, is_label in enumerate(self._outlier_classes(model.targets, outliers)):
+            shares[output][outliers] = is_label
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _outlier_classes(self, targets: Targets, outliers: Array) -> Sequence[Array]:
+        """For each output, which class is the outlier label. Empty if there are no outliers."""
+        if not outliers.any():
+            return []
+        if self.outlier_label_ is None:
+            raise ValueError(
+                f"No neighbors found for test samples {np.flatnonzero(outliers)!r}. Use a larger "
+                "radius, or set outlier_label."
+            )
+        found = []
+        for classes, label in zip(targets.classes, self.outlier_label_, strict=True):
+            found.append(classes == label)
+            if not found[-1].any():
+                warnings.warn(
+                    f"Outlier label {label} is not in training classes, so outliers have "
+                    "probability 0 for every class.",
+                    stacklevel=3,
+                )
+        return found
+
+    def _finish(self, targets: Targets, first: bool) -> Targets:
+        label, classes = self.outlier_label, targets.classes
+        self.outlier_label_: Any = None
+        if isinstance(label, str) and label == "most_frequent":
+            pairs = zip(classes, targets.counts, strict=True)
+            self.outlier_label_ = [known[counts.argmax()] for known, counts in pairs]
+        elif label is not None:
+            labels = [label] * len(classes) if np.isscalar(label) else list(label)
+            if len(labels) != len(classes):
+                raise ValueError(f"outlier_label needs {len(classes)} labels, got {label!r}")
+            for known, one in zip(classes, labels, strict=True):
+                if np.ndim(one) or np.append(known, one).dtype != known.dtype:
+                    raise TypeError(f"outlier_label {one!r} is not a label like {known[0]!r}")
+            self.outlier_label_ = labels
+        return targets

@@ -1,0 +1,77 @@
+"""What makes a class public: its name in pickles, and the docstring entries that it shares."""
+
+import inspect
+from typing import TypeVar
+
+Public = TypeVar("Public")
+
+_ENTRIES = {
+    "n_neighbors": """\
+n_neighbors : int, default=5
+    How many neighbours a query gets.""",
+    "radius": """\
+radius : float, default=1.0
+    The largest distance at which a row is a neighbour.""",
+    "weights": """\
+weights : {"uniform", "distance", "gaussian"} or callable, default="uniform"
+    Equal weights, 1 / d, a Gaussian of d, or a function from an array of distances to weights.
+bandwidth : float, optional
+    The standard deviation of Gaussian weights. By default it follows the k-th distance.""",
+    "radius_weights": """\
+weights : {"uniform", "distance"} or callable, default="uniform"
+    Equal weights, 1 / d, or a function from an object array of distances to weights.""",
+    "mode": """\
+mode : {"distance", "connectivity"}, default="distance"
+    Whether the graph stores distances or ones.""",
+    "search": """\
+algorithm : {"auto", "kmeans", "kd_tree", "ball_tree", "brute"}, default="auto"
+    The search engine. Exact results are the same for all of them.
+leaf_size : int, default=30
+    Accepted for scikit-learn's sake. The trees size their own leaves.
+metric : str or callable, default="minkowski"
+    Any metric of scikit-learn's neighbours estimators. Those of `Index` are indexed on dense
+    rows; the others take a full scan.
+p : float, default=2
+    The power of the Minkowski metric.
+metric_params : dict, optional
+    More arguments for the metric, such as `w`, `V` or `VI`.
+n_jobs : int, optional
+    Threads for fitting and queries. By default every core that the process may use.
+n_clusters : int, optional
+    How many k-means cells to build. Makes "auto" mean "kmeans".
+random_state : int, Generator, RandomState or None, default=0
+    Seeds the building of the index. Exact results do not depend on it.""",
+    "effort": """\
+n_probe : int, optional
+    Search approximately, in this many nearest cells. Makes "auto" mean "kmeans".
+recall : float in (0, 1], optional
+    Search approximately, finding this share of the true neighbours on average.""",
+    "attributes": """\
+algorithm_ : str
+    The engine that runs.
+effective_metric_ : str or callable
+    The metric in use, such as "euclidean" for "minkowski" with `p=2`.
+effective_metric_params_ : dict
+    Its arguments.
+n_features_in_, n_samples_fit_ : int
+    The numbers of training columns and rows.
+feature_names_in_ : ndarray of str
+    The training frame's column names, if they are all strings.""",
+    "classes": """\
+classes_ : ndarray, or a list with one an output
+    The sorted class labels.
+outputs_2d_ : bool
+    Whether there are several outputs.""",
+}
+
+
+def public(item: Public) -> Public:
+    """Fill in the `{entries}` of a class's docstring, and name it `fastknn.<name>`.
+
+    Pickles record that name, so they survive a change of layout.
+    """
+    item.__module__ = "fastknn"
+    item.__doc__ = inspect.cleandoc(item.__doc__ or "")
+    for name, entry in _ENTRIES.items():
+        item.__doc__ = item.__doc__.replace(f"{{{name}}}", entry)
+    return item

@@ -1,0 +1,256 @@
+"""Neighbour search without targets: the plain estimator, the transformers and the graphs."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.metaestimators import available_if
+
+from fastknn.estimators.base import NeighborsBase, can_grow
+from fastknn.estimators.public import public
+from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, check_mode
+
+
+class _Unsupervised(NeighborsBase):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        """
+        return self._fit(X)
+
+
+class _Growing(_Unsupervised):
+    @available_if(can_grow)
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows, given as to `fit`. Exact answers equal those of one `fit` on all of them."""
+        return self._partial_fit(X)
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervised):
+    mode: str
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_mode(self.mode)
+
+
+@public
+class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Growing):
+    """Find the k nearest training rows, or those within a radius.
+
+    Parameters
+    ----------
+    {n_neighbors}
+    {radius}
+    {search}
+    {effort}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastknn import NearestNeighbors
+    >>> distances, rows = NearestNeighbors(n_neighbors=2).fit([[0], [3], [4]]).kneighbors([[5]])
+    >>> distances.tolist(), rows.tolist()
+    ([[1.0, 2.0]], [[2, 1]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+
+@public
+class KNeighborsTransformer(_Transformer, KNeighborsMixin, _Growing):
+    """Turn rows into the sparse graph of their k nearest training rows.
+
+    Parameters
+    ----------
+    {mode}
+    {n_neighbors}
+    {search}
+    {effort}
+
+    Attributes
+    ----------
+    {attributes}
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def transform(self, X: Any) -> Any:
+        """The CSR graph from `X` to the training rows, each line sorted by distance.
+
+        A distance graph has one more neighbour a line, since a training row finds itself.
+        """
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+@public
+class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
+    """Turn rows into the sparse graph of the training rows within a radius.
+
+    Parameters
+    ----------
+    {mode}
+    {radius}
+    {search}
+
+    Attributes
+    ----------
+    {attributes}
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def transform(self, X: Any) -> Any:
+        """The CSR graph from `X` to the training rows. Distances are sorted within each line."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
+
+
+def _fitted_on(X: Any, n_jobs: int | None, search: dict[str, Any], **metric: Any) -> Any:
+    if not isinstance(X, NeighborsBase):
+        return NearestNeighbors(n_jobs=n_jobs, **metric, **search).fit(X)
+    for name, value in (metric | search).items():
+        if not _same(value, getattr(X, name)):
+            raise ValueError(
+                f"Got {value!r} for {name}, but the estimator has {getattr(X, name)!r}"
+            )
+    return X
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    return np.array_equal(one, other)
+
+
+def _queries(model: NeighborsBase, include_self: Any, mode: str) -> Any:
+    if include_self not in (True, False, "auto"):
+        raise ValueError(f"include_self must be True, False or 'auto', got {include_self!r}")
+    included = mode == "connectivity" if include_self == "auto" else include_self
+    return model if included else None
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+    **search: Any,
+) -> Any:
+    """The graph from each row of `X` to its `n_neighbors` nearest.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features), or a fitted estimator
+    n_neighbors : int
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether to store ones or distances.
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
+    include_self : bool or "auto", default=False
+        Whether a row can be its own neighbour. "auto" means yes for connectivity only.
+    **search
+        More parameters of `NearestNeighbors`, such as `algorithm` or `n_clusters`.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
+    """
+    model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
+    return model.kneighbors_graph(_queries(model, include_self, mode), n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+    **search: Any,
+) -> Any:
+    """The graph from each row of `X` to those within `radius` of it.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features), or a fitted estimator
+    radius : float
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether to store ones or distances.
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
+    include_self : bool or "auto", default=False
+        Whether a row can be its own neighbour. "auto" means yes for connectivity only.
+    **search
+        More parameters of `NearestNeighbors`, such as `algorithm` or `n_clusters`.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
+    """
+    model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
+    return model.radius_neighbors_graph(_queries(model, include_self, mode), radius, mode)

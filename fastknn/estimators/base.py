@@ -2,14 +2,13 @@
 
 import contextlib
 import copy
-import functools
 import numbers
 import os
 import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import issparse
@@ -29,48 +28,26 @@ from fastknn.search.threads import check_n_jobs
 PICKLE_VERSION = 1
 
 Result = TypeVar("Result")
-Method = TypeVar("Method", bound=Callable[..., Any])
 # Checks the targets of a batch, given the number of its first row.
 ReadTargets = Callable[[int], Targets]
 
 
 class Model(NamedTuple):
-    """All that was fitted. A change replaces it as a whole, but an `Index` grows in place."""
+    """All that was fitted. It is replaced as a whole, so a query never sees half of a change."""
 
     search: Search
-    size: int  # The rows that `search` had when this model was made.
+    size: int  # The number of rows.
     targets: Any  # `Targets`, or None without supervision.
     cache: dict[str, Any]  # Worked out from the rest on first need.
 
     def ask(self, method: Callable[..., Result], *args: Any) -> Result:
-        """Call a query `method` of `search`, and make sure that it saw this model's rows."""
+        """Call a query `method` of `search`. An `Index` calls the queries Q, our users X."""
         try:
-            answer = method(*args)
+            return method(*args)
         except ValueError as error:
-            if isinstance(self.search, Index):  # Its errors call the queries Q.
+            if isinstance(self.search, Index):
                 error.args = (re.sub(r"\bQ\b", "X", str(error)),)
             raise
-        if len(self.search) != self.size:
-            raise ModelChanged
-        return answer
-
-
-class ModelChanged(RuntimeError):
-    """Another thread added rows while a query ran."""
-
-
-def consistent(method: Method) -> Method:
-    """Repeat a query that `partial_fit` overtook, this time keeping changes waiting."""
-
-    @functools.wraps(method)
-    def wrapper(self: "NeighborsBase", *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self, *args, **kwargs)
-        except ModelChanged:
-            with self._lock():
-                return method(self, *args, **kwargs)
-
-    return cast(Method, wrapper)
 
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
@@ -197,7 +174,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if "_model" not in vars(self):
             return self._fit(X, read_targets)
         X = self._checked(X)
-        with self._lock():
+        with self._locks[os.getpid()]:
             search, size, targets, _ = self._model
             if read_targets and targets:
                 more = _read(read_targets, size, X)
@@ -207,6 +184,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             elif issparse(X):
                 raise ValueError("X is sparse, but the model was fitted on dense rows")
             else:
+                search = copy.copy(search)
                 search.add(X)
             self._publish(Model(search, len(search), targets, {}))
         return self
@@ -215,12 +193,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """A subclass's last say on all of its targets, in `fit` if `first`."""
         return targets
 
-    def _lock(self) -> Any:
-        """Held while the model changes. One a process, as a forked child may inherit it held."""
-        return self._locks[os.getpid()]
-
     def _start(self, search: Search, targets: Targets | None) -> None:
-        self._locks: dict[int, Any] = defaultdict(threading.RLock)
+        # Changes take turns. A forked child gets its own lock, as it may inherit a held one.
+        self._locks: dict[int, Any] = defaultdict(threading.Lock)
         self._publish(Model(search, len(search), targets, {}))
 
     def _publish(self, model: Model) -> None:
@@ -228,13 +203,11 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         self.n_samples_fit_, self.algorithm_ = model.size, model.search.algorithm_
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_pickle_version": PICKLE_VERSION}
-        if state.pop("_model", None):
+        state = {**vars(self), "_pickle_version": PICKLE_VERSION}
+        if model := state.pop("_model", None):
             del state["_locks"]
-            with self._lock():
-                search, _, targets, _ = self._model
-                # The copy shares the arrays, but not the rows that are added later.
-                state["_rows"] = copy.copy(search) if isinstance(search, Index) else search.data
+            search, _, targets, _ = model
+            state["_rows"] = search if isinstance(search, Index) else search.data
             state["_targets"] = targets and targets.as_plain()
         return state
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from fastknn.estimators.aggregation import class_shares, elect
-from fastknn.estimators.base import Model, NeighborsBase, can_grow, consistent
+from fastknn.estimators.base import Model, NeighborsBase, can_grow
 from fastknn.estimators.labels import encode_labels
 from fastknn.estimators.public import public
 from fastknn.estimators.supervised import KNeighborsPredictor, RadiusNeighborsPredictor
@@ -141,7 +141,6 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
         """
         return self._partial_fit(X, functools.partial(_read_labels, X, y, sample_weight, classes))
 
-    @consistent
     def predict(self, X: Any) -> Array:
         """The class with the heaviest vote.
 
@@ -156,7 +155,6 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
         """
         return self._combine(*self._prepare(X), self._labels)[0]
 
-    @consistent
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, in the order of `classes_`.
 

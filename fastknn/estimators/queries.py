@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from fastknn.estimators.base import Model, NeighborsBase, consistent
+from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.pairwise import kept
 from fastknn.estimators.weighting import query_numbers, split
 from fastknn.kernels.jit import Array
@@ -39,7 +39,6 @@ class KNeighborsMixin(NeighborsBase):
     n_probe: int | None
     recall: float | None
 
-    @consistent
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -64,7 +63,6 @@ class KNeighborsMixin(NeighborsBase):
         found = self._nearest(model, Q, self._checked_k(model, Q, n_neighbors))
         return found if return_distance else found[1]
 
-    @consistent
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
@@ -116,7 +114,6 @@ class RadiusNeighborsMixin(NeighborsBase):
 
     radius: float
 
-    @consistent
     def radius_neighbors(
         self,
         X: Any = None,
@@ -151,7 +148,6 @@ class RadiusNeighborsMixin(NeighborsBase):
             return split(distances, offsets), split(rows, offsets)
         return split(rows, offsets)
 
-    @consistent
     def radius_neighbors_graph(
         self,
         X: Any = None,

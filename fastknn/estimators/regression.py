@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastknn.estimators import spread
 from fastknn.estimators.aggregation import average
-from fastknn.estimators.base import Model, can_grow, consistent
+from fastknn.estimators.base import Model, can_grow
 from fastknn.estimators.labels import real_targets
 from fastknn.estimators.public import public
 from fastknn.estimators.queries import query_count
@@ -91,7 +91,6 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
         """Add rows, given as to `fit`. Exact answers equal those of one `fit` on all of them."""
         return self._partial_fit(X, functools.partial(_read_values, X, y, sample_weight))
 
-    @consistent
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The weighted mean of the neighbours' targets.
 
@@ -112,7 +111,6 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
             return tuple(self._combine(*self._prepare(X), self._mean_and_std))
         return self._combine(*self._prepare(X), self._mean)[0]
 
-    @consistent
     def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:
         """The weighted share of neighbours whose target lies from `low` to `high`, both included.
 
@@ -138,7 +136,6 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
 
         return self._combine(model, Q, combine)[0]
 
-    @consistent
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Weighted quantiles of the neighbours' targets, by NumPy's `inverted_cdf` rule.
 
@@ -163,7 +160,6 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
         found = self._combine(model, Q, combine)[0]
         return found if levels.ndim else found[:, 0]
 
-    @consistent
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """A range around each prediction, wider where the neighbours disagree.
 

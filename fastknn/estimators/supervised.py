@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.estimators.base import Model, NeighborsBase, consistent
+from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, query_count
 from fastknn.estimators.targets import Targets
 from fastknn.estimators.weighting import Votes, check_weighting, weigh
@@ -44,7 +44,6 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
 
     bandwidth: float | None
 
-    @consistent
     def explain(self, X: Any) -> dict[str, Array]:
         """List the neighbours behind each prediction, as columns for `pandas.DataFrame`.
 

@@ -96,6 +96,9 @@ class Index:
     def __len__(self) -> int:
         return self._rows.snapshot.size
 
+    def __sizeof__(self) -> int:
+        return self._rows.snapshot.nbytes()
+
     def __repr__(self) -> str:
         rows, snapshot = self._rows, self._rows.snapshot
         return (

@@ -105,6 +105,20 @@ class Snapshot(NamedTuple):
         searcher = Searcher(rows[:filled], self.indexed[0].searcher.metric, None)
         return [*self.indexed, Part(searcher, range(first, self.end), alive, filled - len(removed))]
 
+    def nbytes(self) -> int:
+        """The size of all its arrays, mapped ones too."""
+        arrays = {}
+        waiting: list[object] = [self.tail.rows, self.indexed]
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, np.ndarray):
+                arrays[value.ctypes.data] = value.nbytes
+            elif isinstance(value, Searcher):
+                waiting += [value.rows, value.structure]
+            elif isinstance(value, tuple):
+                waiting += value
+        return sum(arrays.values())
+
     def without(self, numbers: Array) -> "Snapshot":
         """This snapshot less the rows with the distinct `numbers`, which must all be live."""
         parts = self.parts()

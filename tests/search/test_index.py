@@ -1,5 +1,7 @@
 """The public `Index` on rows that do not change: arguments, results and errors."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -60,6 +62,10 @@ def test_repr_and_algorithm():
     index = Index(X.astype(np.float32), metric="l1", n_clusters=4)
     assert index.algorithm_ == "kmeans"
     assert repr(index).startswith("<Index of 200 x 3 float32, manhattan: ")
+
+
+def test_size_counts_the_rows():
+    assert X.nbytes < sys.getsizeof(Index(X)) < sys.getsizeof(Index(np.vstack([X] * 9)))
 
 
 def test_n_jobs_can_be_set():

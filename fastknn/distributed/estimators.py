@@ -1,0 +1,352 @@
+"""The distributed estimators: they check their input, and hand the work to the shards."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import dask
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastknn.distributed import tasks
+from fastknn.distributed.blocks import (
+    chunk_sizes,
+    row_blocks,
+    sized,
+    sized_matrix,
+    spans,
+)
+from fastknn.distributed.shards import Shards
+from fastknn.estimators import routing
+from fastknn.estimators.labels import as_targets
+from fastknn.estimators.targets import (
+    with_class_weights,
+)
+from fastknn.estimators.weighting import check_weighting, checked_sample_weight
+from fastknn.kernels.jit import Array
+from fastknn.search.checks import check_count, check_result_size
+from fastknn.search.options import checked_settings
+from fastknn.search.threads import check_n_jobs
+
+
+class _Sharded(MultiOutputMixin, BaseEstimator):
+    """Fitting and searching, which the three estimators share."""
+
+    n_neighbors: int
+    algorithm: str
+    metric: str
+    p: float | None
+    metric_params: dict[str, Any] | None
+    n_jobs: int | None
+    n_clusters: int | None
+    random_state: Any
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        algorithm: str = "auto",
+        metric: str = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._set(locals())
+
+    def _set(self, arguments: dict[str, Any]) -> None:
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each query's nearest training rows, ordered by distance and then by row.
+
+        Parameters
+        ----------
+        X : Dask array or array-like of shape (n_queries, n_features), optional
+            The queries. By default each training row, which is then not its own neighbour.
+        n_neighbors : int, optional
+            How many to find. By default the estimator's own setting.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances, rows : arrays of shape (n_queries, n_neighbors)
+            NumPy arrays for local queries, else Dask arrays: compute both in one call, and they
+            share the search.
+        """
+        Q, k = self._checked(X, n_neighbors)
+        if isinstance(Q, np.ndarray):
+            check_result_size(len(Q) * k, "n_neighbors times the number of queries")
+        rows = np.empty((0, k), np.int64)
+        if return_distance:
+            return tuple(
+                self._shards.query(Q, k, tasks.distances_and_rows, [np.empty((0, k)), rows])
+            )
+        return self._shards.query(Q, k, tasks.rows_alone, [rows])[0]
+
+    def _checked(self, X: Any, n_neighbors: int | None = None) -> tuple[Any, int]:
+        check_is_fitted(self)
+        k = check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        if k > self.n_samples_fit_ - (X is None):
+            raise ValueError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}"
+            )
+        if X is None:
+            return None, k
+        Q = sized_matrix(X)
+        validate_data(
+            self, Q if dask.is_dask_collection(X) else X, reset=False, skip_check_array=True
+        )
+        return Q, k
+
+    def _index_builder(self) -> Callable[[Array], routing.Search]:
+        check_count(self.n_neighbors, "n_neighbors")
+        check_n_jobs(self.n_jobs)
+        metric, params = routing.effective_metric(self.metric, self.p, self.metric_params)
+        if not routing.is_indexed(metric, params):
+            raise ValueError(f"metric={self.metric!r} with p={self.p} is not one that Index takes")
+        settings = checked_settings(self.algorithm, self.n_clusters, self.random_state)
+        routing.check_metric(settings.algorithm, metric, params)
+        return partial(
+            routing.build_search,
+            metric=metric,
+            params=params,
+            settings=settings,
+            n_jobs=self.n_jobs,
+        )
+
+    def _shard(
+        self,
+        X: Any,
+        read: tasks.ReadTargets | None = None,
+        y: Any = None,
+        sample_weight: Any = None,
+    ) -> Shards:
+        """Start to build a shard from each chunk of `X`."""
+        build = self._index_builder()
+        rows = sized_matrix(X)
+        if not rows.size:
+            raise ValueError(f"X has shape {rows.shape}, but needs at least one row and one column")
+        sizes = chunk_sizes(rows)
+        if sample_weight is not None:
+            convert = partial(checked_sample_weight, n_rows=len(rows))
+            sample_weight = sized(sample_weight, "sample_weight", convert)
+        columns = [row_blocks(rows, sizes)]
+        for name, values in (("y", y), ("sample_weight", sample_weight)):
+            if values is not None:
+                if values.shape[:1] != rows.shape[:1]:
+                    raise ValueError(f"{name} has shape {values.shape}, but X has {len(rows)} rows")
+                columns.append(row_blocks(values, sizes))
+        shards = [
+            dask.delayed(partial(tasks.build_shard, build, read, span), pure=False)(*blocks)
+            for span, *blocks in zip(spans(sizes), *columns, strict=True)
+        ]
+        return Shards(shards, sizes, rows.shape[1] * rows.dtype.itemsize)
+
+    def _keep(self, X: Any, shards: Shards) -> Self:
+        """Wait for `shards`, and only then become their model."""
+        algorithms = list(shards.each(tasks.engine))
+        validate_data(self, X, skip_check_array=True)
+        self._shards, self.algorithms_, self.n_samples_fit_ = shards, algorithms, sum(shards.sizes)
+        return self
+
+
+class NearestNeighbors(_Sharded):
+    """Find exact neighbours among rows that are spread over a Dask cluster.
+
+    Parameters
+    ----------
+    n_neighbors, algorithm, metric, p, metric_params, n_clusters, random_state
+        As in `fastknn.NearestNeighbors`, for each shard. The metric must be one that `Index` takes.
+    n_jobs : int, optional
+        The threads of each task. Dask's worker processes make the default one.
+
+    Attributes
+    ----------
+    algorithms_ : list of str
+        The engine of each shard.
+    n_features_in_, n_samples_fit_ : int
+        The shape of the training rows.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> model = NearestNeighbors(2).fit(da.from_array([[0], [1], [5], [6]], chunks=2))
+    >>> model.kneighbors([[2]])
+    (array([[1., 2.]]), array([[1, 0]]))
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index each chunk of rows where it lies, and wait until all are ready.
+
+        Parameters
+        ----------
+        X : Dask array of shape (n_samples, n_features)
+        y : ignored
+        """
+        return self._keep(X, self._shard(X))
+
+
+class _Predictor(_Sharded):
+    weights: Any
+    bandwidth: float | None
+
+    def _predict(self, X: Any, combine: tasks.Combine, examples: Sequence[Array]) -> Sequence[Any]:
+        Q, k = self._checked(X)
+        check_weighting(self.weights, self.bandwidth)
+        return self._shards.query(
+            Q, k, partial(tasks.vote, self.weights, self.bandwidth, combine), examples
+        )
+
+
+class KNeighborsClassifier(ClassifierMixin, _Predictor):
+    """Classify by a vote among the k nearest of rows that are spread over a Dask cluster.
+
+    Parameters
+    ----------
+    weights, bandwidth, class_weight, tie_break
+        As in `fastknn.KNeighborsClassifier`.
+    n_neighbors, algorithm, metric, p, metric_params, n_jobs, n_clusters, random_state
+        As in `fastknn.distributed.NearestNeighbors`, whose attributes it has too.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or a list with one an output
+        The sorted classes of all shards.
+    """
+
+    class_weight: Any
+    tie_break: str
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        metric: str = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        bandwidth: float | None = None,
+        class_weight: Any = None,
+        tie_break: str = "lowest",
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._set(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Index each chunk of rows where it lies, and wait until all are ready.
+
+        Parameters
+        ----------
+        X : Dask array of shape (n_samples, n_features)
+        y : Dask array or array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : Dask array or array-like of shape (n_samples,), optional
+            Multiplies each row's vote.
+        """
+        check_weighting(self.weights, self.bandwidth)
+        self._nearest_wins()
+        y = _sized_targets(y)
+        shards = self._shard(
+            X, tasks.read_labels, y[:, 0] if y.shape[1:] == (1,) else y, sample_weight
+        )
+        totals = tasks.class_totals(shards.each(tasks.class_counts), len(y))
+        class_weights = with_class_weights(totals, self.class_weight).class_weights
+        self._keep(X, shards.updated(partial(tasks.renumber, totals.classes, class_weights)))
+        self.outputs_2d_ = len(totals.classes) > 1
+        self.classes_: Any = totals.classes if self.outputs_2d_ else totals.classes[0]
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The class with the heaviest vote, of shape (n_queries,) or (n_queries, n_outputs).
+
+        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        """
+        classes = self._each_classes()
+        example = np.empty((0, len(classes)) if self.outputs_2d_ else 0, np.result_type(*classes))
+        return self._predict(X, partial(tasks.winners, classes, self._nearest_wins()), [example])[0]
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote: (n_queries, n_classes), or a list with one an output.
+
+        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        """
+        counts = [len(classes) for classes in self._each_classes()]
+        shares = self._predict(X, partial(tasks.shares, counts), [np.empty((0, n)) for n in counts])
+        return list(shares) if self.outputs_2d_ else shares[0]
+
+    def _each_classes(self) -> list[Array]:
+        check_is_fitted(self)
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
+
+    def _nearest_wins(self) -> bool:
+        if self.tie_break not in ("lowest", "nearest"):
+            raise ValueError(f"tie_break must be 'lowest' or 'nearest', got {self.tie_break!r}")
+        return self.tie_break == "nearest"
+
+
+class KNeighborsRegressor(RegressorMixin, _Predictor):
+    """Predict the weighted mean of the k nearest of rows that are spread over a Dask cluster.
+
+    Parameters
+    ----------
+    weights, bandwidth
+        As in `fastknn.KNeighborsRegressor`.
+    n_neighbors, algorithm, metric, p, metric_params, n_jobs, n_clusters, random_state
+        As in `fastknn.distributed.NearestNeighbors`, whose attributes it has too.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        metric: str = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        bandwidth: float | None = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._set(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Index each chunk of rows where it lies, and wait until all are ready.
+
+        Parameters
+        ----------
+        X : Dask array of shape (n_samples, n_features)
+        y : Dask array or array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : Dask array or array-like of shape (n_samples,), optional
+            Multiplies each row's vote.
+        """
+        check_weighting(self.weights, self.bandwidth)
+        y = _sized_targets(y)
+        self._keep(X, self._shard(X, tasks.read_values, y, sample_weight))
+        self._outputs = y.shape[1:]
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The weighted mean of the neighbours' targets: (n_queries,) or (n_queries, n_outputs).
+
+        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        """
+        check_is_fitted(self)
+        return self._predict(X, tasks.means, [np.empty((0, *self._outputs))])[0]
+
+
+def _sized_targets(y: Any) -> Any:
+    values = sized(y, "y", as_targets)
+    as_targets(np.empty((0, *values.shape[1:]) if values.ndim else ()))  # Checks the shape.
+    return values

@@ -1,0 +1,161 @@
+"""Indexes kept on the workers, and the task graph that searches them."""
+
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import getitem
+from typing import Any, NamedTuple, NoReturn
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+
+from fastknn.distributed.blocks import check_length, chunk_sizes, cut, row_blocks, spans
+from fastknn.estimators.routing import Search
+from fastknn.kernels.jit import Array
+from fastknn.search.select import select_nearest
+
+MERGED_AT_ONCE = 8
+# Limits on one block of queries: every shard gets a copy of it, and sends back its neighbours.
+BLOCK_BYTES = 2**25
+BLOCK_NEIGHBORS = 2**20
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Consecutive training rows, on a worker."""
+
+    index: Search
+    first: int  # The global number of its first row.
+    targets: Any  # `Targets`, or None without supervision.
+
+    def __sizeof__(self) -> int:
+        """By this Dask knows to bring queries to the shard, and when to spill it."""
+        columns = (self.targets.y, self.targets.sample_weight) if self.targets else ()
+        return sys.getsizeof(self.index) + sum(c.values.nbytes for c in columns if c)
+
+
+class Neighbors(NamedTuple):
+    """One line a query, by (distance, row). Targets travel along, as no one place has them all."""
+
+    distances: Array
+    rows: Array
+    values: Any  # Class numbers or real targets, with a last axis for several outputs; or None.
+    weights: Array | None
+
+    def taken(self, positions: Array) -> "Neighbors":
+        """The neighbours at these `positions` in each line."""
+        lines = np.arange(len(positions))[:, None]
+        parts: list[Any] = [None if part is None else part[lines, positions] for part in self]
+        return Neighbors(*parts)
+
+
+def _search(k: int, size: int, queries: Any, shard: Shard) -> Neighbors:
+    check_length(queries, size, "X")
+    distances, rows = shard.index.query(queries, min(k, len(shard.index)))
+    values = weights = None
+    if targets := shard.targets:
+        values = targets.y.values[rows]
+        if targets.weighted:
+            weights = targets.row_weights(rows.ravel()).reshape(rows.shape)
+    return Neighbors(distances, rows + shard.first, values, weights)
+
+
+def _merge(k: int, *found: Neighbors) -> Neighbors:
+    fields = zip(*found, strict=True)
+    joined = Neighbors._make(None if f[0] is None else np.concatenate(f, axis=1) for f in fields)
+    # The shards come in row order, so among equal distances the first position is the lowest row.
+    return joined.taken(select_nearest(joined.distances, None, min(k, joined.rows.shape[1]))[1])
+
+
+def _own_rows(span: slice, shard: Shard) -> Array:
+    return shard.index.data[span]
+
+
+def _without_own(span: slice, found: Neighbors) -> Neighbors:
+    keep = found.rows != np.arange(span.start, span.stop)[:, None]
+    keep[keep.all(axis=1), -1] = False
+    return found.taken(keep.nonzero()[1].reshape(len(keep), -1))
+
+
+class Shards:
+    """The client's handle on all shards. They leave the cluster when it is dropped."""
+
+    def __init__(self, shards: Sequence[Delayed], sizes: Sequence[int], row_bytes: int) -> None:
+        self.persisted: Sequence[Delayed] = dask.persist(*shards)
+        self.sizes, self.row_bytes = sizes, row_bytes
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a fitted distributed model lives on its cluster, and cannot be pickled")
+
+    def each(self, function: Callable[[Shard], Any]) -> Sequence[Any]:
+        """Wait for `function` of each shard. An error in building one is raised here."""
+        return dask.compute(*map(dask.delayed(function, pure=False), self.persisted))
+
+    def updated(self, function: Callable[[Shard], Shard]) -> "Shards":
+        """The shards that `function` makes of these."""
+        shards = list(map(dask.delayed(function, pure=False), self.persisted))
+        return Shards(shards, self.sizes, self.row_bytes)
+
+    def query(
+        self,
+        Q: Any,
+        k: int,
+        finish: Callable[[Neighbors], Sequence[Array]],
+        examples: Sequence[Array],
+    ) -> Sequence[Any]:
+        """The arrays that `finish` makes of the `k` neighbours of each query.
+
+        `Q` is `sized`, or None for each training row but itself. The results are like `examples`
+        but for their length, and are lazy unless `Q` is a NumPy array.
+        """
+        token = uuid.uuid4().hex
+        graph: dict[Any, Any] = {}
+
+        def task(step: str, function: Callable[..., Any], *inputs: Any) -> Any:
+            key = (f"fastknn-{step}-{token}", len(graph))
+            graph[key] = (function, *inputs)
+            return key
+
+        row_bytes = self.row_bytes if Q is None else Q.shape[1] * Q.dtype.itemsize
+        longest = max(1, min(BLOCK_BYTES // row_bytes, BLOCK_NEIGHBORS // k))
+        cuts = [cut(size, longest) for size in (self.sizes if Q is None else chunk_sizes(Q))]
+        sizes = [size for parts in cuts for size in parts] or [0]
+        blocks = [] if Q is None else row_blocks(Q, sizes)
+        keys = [block.key for block in blocks] or [
+            task("rows", partial(_own_rows, span), shard.key)
+            for shard, parts in zip(self.persisted, cuts, strict=True)
+            for span in spans(parts)
+        ]
+        wanted, answers = k + (Q is None), []
+        for key, size, span in zip(keys, sizes, spans(sizes), strict=True):
+            search, merge = partial(_search, wanted, size), partial(_merge, wanted)
+            found = [task("search", search, key, shard.key) for shard in self.persisted]
+            while len(found) > 1:
+                groups = spans(cut(len(found), MERGED_AT_ONCE))
+                found = [task("merge", merge, *found[group]) for group in groups]
+            if Q is None:
+                found = [task("others", partial(_without_own, span), *found)]
+            answers.append(task("finish", finish, *found))
+
+        name = f"fastknn-query-{token}"
+        inputs: list[Any] = [*blocks, *self.persisted]
+        source = Delayed(name, HighLevelGraph.from_collections(name, graph, inputs))
+        results = [_as_array(source, answers, at, sizes, like) for at, like in enumerate(examples)]
+        return dask.compute(*results) if isinstance(Q, np.ndarray) else results
+
+
+def _as_array(
+    source: Any, answers: list[Any], item: int, sizes: list[int], like: Array
+) -> da.Array:
+    """One `item` of each block's answer, as a Dask array. `source` holds the answers' tasks."""
+    name, corner = f"fastknn-result-{uuid.uuid4().hex}", (0,) * (like.ndim - 1)
+    layer: dict[Any, Any] = {
+        (name, at, *corner): (getitem, answer, item) for at, answer in enumerate(answers)
+    }
+    graph = HighLevelGraph.from_collections(name, layer, [source])
+    return da.Array(graph, name, (tuple(sizes), *((n,) for n in like.shape[1:])), meta=like)

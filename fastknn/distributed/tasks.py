@@ -1,0 +1,105 @@
+"""What the estimators run on the workers, around the search. None of it refers to an estimator."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fastknn.distributed.blocks import check_length
+from fastknn.distributed.shards import Neighbors, Shard
+from fastknn.estimators.aggregation import average, class_shares, elect
+from fastknn.estimators.labels import encode_labels, merge_classes, real_targets
+from fastknn.estimators.routing import Search
+from fastknn.estimators.targets import Column, Targets, new_targets, with_classes
+from fastknn.estimators.weighting import Votes, weigh
+from fastknn.kernels.jit import Array
+from fastknn.search.checks import as_matrix
+
+ReadTargets = Callable[[Array, Array | None], Targets]  # From a chunk's y and sample weights.
+Combine = Callable[[Votes, Array], list[Array]]  # From votes, and the targets that they index.
+
+
+def read_labels(y: Array, sample_weight: Array | None) -> Targets:
+    classes, labels = encode_labels(y)
+    return new_targets(None, labels, sample_weight, classes, 0)
+
+
+def read_values(y: Array, sample_weight: Array | None) -> Targets:
+    return new_targets(None, real_targets(y), sample_weight, [], 0)
+
+
+def build_shard(
+    build: Callable[[Array], Search],
+    read: ReadTargets | None,
+    span: slice,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+) -> Shard:
+    rows, targets = as_matrix(X, "X"), None
+    check_length(rows, span.stop - span.start, "X")
+    if read:
+        check_length(y, len(rows), "y")
+        targets = read(y, sample_weight)
+    return Shard(build(rows), span.start, targets)
+
+
+def engine(shard: Shard) -> str:
+    return shard.index.algorithm_
+
+
+def class_counts(shard: Shard) -> list[tuple[Array, Array]]:
+    """For each output, the classes of this shard and how many rows have each."""
+    return list(zip(shard.targets.classes, shard.targets.counts, strict=True))
+
+
+def class_totals(each_counts: Sequence[list[tuple[Array, Array]]], n_rows: int) -> Targets:
+    """Targets with the classes and counts of all shards, and a stand-in for their rows."""
+    totals = Targets(Column(range(n_rows)), None, None, [], [], [])
+    for output in zip(*each_counts, strict=True):
+        classes = reduce(merge_classes, (some for some, _ in output))
+        total = np.zeros(len(classes), np.int64)
+        for some, counts in output:
+            total[classes.searchsorted(some)] += counts
+        totals.classes.append(classes)
+        totals.counts.append(total)
+    return totals
+
+
+def renumber(classes: list[Array], class_weights: list[Array], shard: Shard) -> Shard:
+    """`shard`, with its labels numbered among the `classes` of all shards."""
+    targets = with_classes(shard.targets, classes)._replace(class_weights=class_weights)
+    return dataclasses.replace(shard, targets=targets)
+
+
+def distances_and_rows(found: Neighbors) -> list[Array]:
+    return [found.distances, found.rows]
+
+
+def rows_alone(found: Neighbors) -> list[Array]:
+    return [found.rows]
+
+
+def vote(weights: Any, bandwidth: float | None, combine: Combine, found: Neighbors) -> list[Array]:
+    """Aggregate as a local model does whose training rows are these neighbours, in turn."""
+    rows = np.arange(found.rows.size).reshape(found.rows.shape)
+    by_row = None if found.weights is None else found.weights.ravel().take
+    votes = weigh(found.distances, rows, weights, bandwidth, by_row)
+    return combine(votes, found.values.reshape(rows.size, *found.values.shape[2:]))
+
+
+def winners(classes: list[Array], nearest_wins: bool, votes: Votes, labels: Array) -> list[Array]:
+    elected = elect(votes, labels, max(map(len, classes)), nearest_wins)
+    if elected.ndim == 1:
+        return [classes[0][elected]]
+    return [np.stack([some[elected[:, at]] for at, some in enumerate(classes)], axis=1)]
+
+
+def shares(n_classes: list[int], votes: Votes, labels: Array) -> list[Array]:
+    return [class_shares(votes, labels, count, output) for output, count in enumerate(n_classes)]
+
+
+def means(votes: Votes, targets: Array) -> list[Array]:
+    return [average(votes, targets)]

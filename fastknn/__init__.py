@@ -15,29 +15,42 @@ if TYPE_CHECKING:
         kneighbors_graph,
         radius_neighbors_graph,
     )
+    from fastknn.tuning.choice import KNeighborsClassifierCV, KNeighborsRegressorCV
+    from fastknn.tuning.editing import condense, edit
+    from fastknn.tuning.scales import FeatureScaleSearch
 
 # These need scikit-learn, which is slow to import, so each loads on first use.
 _LAZY = {
+    "FeatureScaleSearch": "tuning.scales",
     "KNeighborsClassifier": "estimators.classification",
+    "KNeighborsClassifierCV": "tuning.choice",
     "KNeighborsRegressor": "estimators.regression",
+    "KNeighborsRegressorCV": "tuning.choice",
     "KNeighborsTransformer": "estimators.unsupervised",
     "NearestNeighbors": "estimators.unsupervised",
     "RadiusNeighborsClassifier": "estimators.classification",
     "RadiusNeighborsRegressor": "estimators.regression",
     "RadiusNeighborsTransformer": "estimators.unsupervised",
+    "condense": "tuning.editing",
+    "edit": "tuning.editing",
     "kneighbors_graph": "estimators.unsupervised",
     "radius_neighbors_graph": "estimators.unsupervised",
 }
 
 __all__ = [
+    "FeatureScaleSearch",
     "Index",
     "KNeighborsClassifier",
+    "KNeighborsClassifierCV",
     "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
     "KNeighborsTransformer",
     "NearestNeighbors",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
+    "condense",
+    "edit",
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]

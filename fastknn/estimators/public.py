@@ -57,6 +57,21 @@ n_features_in_, n_samples_fit_ : int
     The numbers of training columns and rows.
 feature_names_in_ : ndarray of str
     The training frame's column names, if they are all strings.""",
+    "candidates": """\
+n_neighbors : int or sequence of int, default=30
+    The values of k to try: 1 up to an integer, or a sequence as given. Those larger than a
+    training fold are dropped.
+weights : sequence, default=("uniform", "distance", "gaussian")
+    The weightings to try, by name or as callables.
+cv : int, splitter or iterable of splits, optional
+    As in scikit-learn. By default leave-one-out, scored once on the pooled predictions.""",
+    "choice": """\
+best_params_, best_score_, best_index_, cv_results_, n_splits_
+    As in `GridSearchCV`, without the timings. The first best candidate wins.
+best_estimator_ : estimator
+    The winner, fitted on all rows. It answers every query.
+n_features_in_, feature_names_in_
+    As for `best_estimator_`.""",
     "classes": """\
 classes_ : ndarray, or a list with one an output
     The sorted class labels.

@@ -1,0 +1,313 @@
+"""Estimators that choose k and the weighting by cross-validation."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    is_classifier,
+)
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from fastknn.estimators.base import NeighborsBase
+from fastknn.estimators.classification import KNeighborsClassifier
+from fastknn.estimators.public import public
+from fastknn.estimators.regression import KNeighborsRegressor
+from fastknn.estimators.weighting import check_weighting
+from fastknn.kernels.jit import Array, frozen
+from fastknn.search.checks import check_count
+from fastknn.tuning.candidates import Fold, score_candidates
+from fastknn.tuning.splits import Split, draw_splits
+
+_OWN_SETTINGS = ("n_neighbors", "weights", "cv", "scoring", "verbose")
+
+
+class _Chooser(MultiOutputMixin, BaseEstimator):
+    _kind: Any  # The class of the model that is chosen.
+    _keep = NeighborsBase._keep
+    n_neighbors: Any
+    weights: Any
+    cv: Any
+    scoring: Any
+    verbose: bool
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Score every candidate, and keep the first best one, fitted on all rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        groups : array-like of shape (n_samples,), optional
+            Goes to the splitter.
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's vote, and its part in the score.
+        """
+        weightings = _checked_weightings(self.weights)
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one name or one callable, got {self.scoring!r}")
+        get_scorer(self.scoring)
+        if self.cv is None and groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
+        model = self._plain().fit(X, y, sample_weight)
+        sizes = _checked_sizes(self.n_neighbors, model.n_samples_fit_)
+        X, y, groups = indexable(X, y, groups)
+        splits: Iterable[Split | None] = [None]
+        count = 1
+        if self.cv is not None:
+            splits, count = draw_splits(self.cv, X, y, groups, is_classifier(self))
+
+        scores, most = [], model.n_samples_fit_
+        with tqdm(splits, "Choosing k", count, disable=not self.verbose, unit="fold") as bar:
+            for fold in self._folds(model, X, y, bar):
+                most = min(most, fold.most_neighbors)
+                scores.append(score_candidates(fold, sizes, weightings, self.scoring))
+        if sizes.min() > most:
+            raise ValueError(
+                f"n_neighbors has no candidate that fits: with n_samples = {model.n_samples_fit_}, "
+                f"the smallest training fold has {most} rows"
+            )
+        results = _results(sizes[sizes <= most], weightings, np.stack(scores, -1)[sizes <= most])
+
+        self.cv_results_, self.n_splits_ = results, len(scores)
+        self.best_index_ = int(results["rank_test_score"].argmin())
+        self.best_params_ = dict(results["params"][self.best_index_])
+        self.best_score_ = float(results["mean_test_score"][self.best_index_])
+        self.best_estimator_ = model.set_params(**self.best_params_)  # The index serves every k.
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+        return self
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Each query's nearest training rows, from `best_estimator_`."""
+        return self._best().kneighbors(X, n_neighbors, return_distance)
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """`kneighbors` as a sparse matrix."""
+        return self._best().kneighbors_graph(X, n_neighbors, mode)
+
+    def explain(self, X: Any) -> dict[str, Array]:
+        """The neighbours behind each prediction, from `best_estimator_`."""
+        return self._best().explain(X)
+
+    def _best(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    def _plain(self) -> Any:
+        settings = self.get_params(deep=False)
+        return self._kind(1, **{n: v for n, v in settings.items() if n not in _OWN_SETTINGS})
+
+    def _folds(self, model: Any, X: Any, y: Any, splits: Iterable[Split | None]) -> Iterator[Fold]:
+        """A fold for each split. None leaves one out, for which `model` on all rows serves."""
+        search, targets = model._fitted().search, model._fitted().targets
+        stored = frozen(targets.y.values.reshape(model.n_samples_fit_, -1))
+        weights = targets.sample_weight and targets.sample_weight.values
+        classes = max(map(len, targets.classes), default=0)
+        for split in splits:
+            if split is None:
+                yield Fold(model, X, y, weights, stored, stored, classes, True)
+                continue
+            if model.metric == "precomputed":
+                train_X, test_X = (search.data[rows][:, split[0]] for rows in split)
+            else:
+                train_X, test_X = (_safe_indexing(X, rows) for rows in split)
+            train_y, test_y = (_safe_indexing(y, rows) for rows in split)
+            train_w, test_w = (None if weights is None else weights[rows] for rows in split)
+            train_stored, test_stored = (frozen(stored[rows]) for rows in split)
+            fitted = self._plain().fit(train_X, train_y, train_w)
+            yield Fold(fitted, test_X, test_y, test_w, train_stored, test_stored, classes, False)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._plain())
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
+def _checked_sizes(n_neighbors: Any, rows: int) -> Array:
+    """The candidates for k. Those past the number of `rows` will be dropped, whatever they are."""
+    if isinstance(n_neighbors, numbers.Integral):
+        return np.arange(min(check_count(n_neighbors, "n_neighbors"), rows)) + 1
+    sizes = [min(check_count(k, "n_neighbors"), rows + 1) for k in _listed(n_neighbors)]
+    if not sizes:
+        raise ValueError("n_neighbors has no candidates")
+    return np.array(sizes)
+
+
+def _checked_weightings(weights: Any) -> list[Any]:
+    weightings = _listed(weights)
+    if not weightings:
+        raise ValueError("weights has no candidates")
+    for weighting in weightings:
+        check_weighting(weighting)
+    return weightings
+
+
+def _results(sizes: Array, weightings: list[Any], scores: Array) -> dict[str, Any]:
+    """`cv_results_`, in the order of `GridSearchCV`, from scores by k, weighting and split."""
+    params = [{"n_neighbors": k, "weights": w} for k in sizes.tolist() for w in weightings]
+    scores = scores.reshape(len(params), -1)
+    means = scores.mean(axis=1)
+    failed = np.isnan(means)
+    if failed.any():
+        message = (
+            f"{failed.sum()} of {len(means)} candidates score NaN: a test fold is too small for "
+            "the score, or some row's neighbours all have zero weight"
+        )
+        if failed.all():
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
+    ranks = np.full(len(means), (~failed).sum() + 1, np.int32)
+    ranks[~failed] = rankdata(-means[~failed], "min")
+    return {
+        "param_n_neighbors": np.repeat(sizes, len(weightings)),
+        "param_weights": np.fromiter((each["weights"] for each in params), object),
+        "params": params,
+        **{f"split{number}_test_score": line for number, line in enumerate(scores.T)},
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": ranks,
+    }
+
+
+@public
+class KNeighborsClassifierCV(ClassifierMixin, _Chooser):
+    """A `KNeighborsClassifier` that chooses k and the weighting, with one search a fold.
+
+    Parameters
+    ----------
+    {candidates}
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default accuracy.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    bandwidth, tie_break
+        As for `KNeighborsClassifier`. They hold for every candidate.
+    {search}
+
+    Attributes
+    ----------
+    {choice}
+
+    Examples
+    --------
+    >>> from fastknn import KNeighborsClassifierCV
+    >>> model = KNeighborsClassifierCV().fit([[0], [1], [5], [6]], ["a", "a", "b", "b"])
+    >>> model.best_params_
+    {'n_neighbors': 1, 'weights': 'uniform'}
+    """
+
+    _kind = KNeighborsClassifier
+
+    def __init__(
+        self,
+        n_neighbors: Any = 30,
+        weights: Any = ("uniform", "distance", "gaussian"),
+        cv: Any = None,
+        scoring: Any = None,
+        *,
+        verbose: bool = False,
+        bandwidth: float | None = None,
+        tie_break: str = "lowest",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def predict(self, X: Any) -> Array:
+        """The class with the heaviest vote, from `best_estimator_`."""
+        return self._best().predict(X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, from `best_estimator_`."""
+        return self._best().predict_proba(X)
+
+
+@public
+class KNeighborsRegressorCV(RegressorMixin, _Chooser):
+    """A `KNeighborsRegressor` that chooses k and the weighting, with one search a fold.
+
+    Parameters
+    ----------
+    {candidates}
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default R².
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    bandwidth
+        As for `KNeighborsRegressor`. They hold for every candidate.
+    {search}
+
+    Attributes
+    ----------
+    {choice}
+
+    Examples
+    --------
+    >>> from fastknn import KNeighborsRegressorCV
+    >>> X, y = [[at] for at in range(20)], range(20)
+    >>> KNeighborsRegressorCV(weights="uniform").fit(X, y).best_params_
+    {'n_neighbors': 2, 'weights': 'uniform'}
+    """
+
+    _kind = KNeighborsRegressor
+
+    def __init__(
+        self,
+        n_neighbors: Any = 30,
+        weights: Any = ("uniform", "distance", "gaussian"),
+        cv: Any = None,
+        scoring: Any = None,
+        *,
+        verbose: bool = False,
+        bandwidth: float | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        n_clusters: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The weighted mean of the neighbours' targets, from `best_estimator_`."""
+        return self._best().predict(X, return_std)
+
+    def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:
+        """The weighted share of neighbours in a range of targets, from `best_estimator_`."""
+        return self._best().predict_range_proba(X, low, high)
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+        """Weighted quantiles of the neighbours' targets, from `best_estimator_`."""
+        return self._best().predict_quantiles(X, quantiles)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """A calibrated range around each prediction, from `best_estimator_`."""
+        return self._best().predict_interval(X, coverage)

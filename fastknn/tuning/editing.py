@@ -1,0 +1,138 @@
+"""Choosing the training rows to keep: dropping noise, and dropping what 1-NN does not need."""
+
+from typing import Any
+
+import numpy as np
+
+from fastknn.estimators.labels import encode_labels
+from fastknn.kernels.jit import Array
+from fastknn.search.checks import check_count, checked_rows
+from fastknn.search.index import Index
+
+
+def edit(
+    X: Any,
+    y: Any,
+    n_neighbors: int = 3,
+    *,
+    metric: str = "euclidean",
+    metric_params: dict[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """Drop the rows that their neighbours outvote (Wilson's editing).
+
+    A row is outvoted when another class has more of its neighbours than its own class has, so a
+    tie keeps it. A class that would vanish keeps its row with the most votes.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,)
+        Class labels.
+    n_neighbors : int, default=3
+        How many other rows vote on each row.
+    metric, metric_params, n_jobs
+        As for `Index`.
+
+    Returns
+    -------
+    ndarray of int
+        The numbers of the kept rows, in ascending order.
+
+    Examples
+    --------
+    >>> edit([[0], [1], [2], [3], [10], [11], [12]], list("aababbb"))
+    array([0, 1, 3, 4, 5, 6])
+    """
+    k = check_count(n_neighbors, "n_neighbors")
+    index = Index(X, metric, metric_params, n_jobs=n_jobs)
+    classes = _class_numbers(y, len(index))
+    if k >= len(index):
+        raise ValueError(f"n_neighbors is {k}, but each row of X has only {len(index) - 1} others")
+    votes = classes[index.query(None, k)[1]]
+    support = (votes == classes[:, None]).sum(axis=1)
+
+    # In a sorted line, a class with more than s votes stands at two places that are s apart.
+    doubtful = np.flatnonzero(2 * support < k)
+    lines, later = np.sort(votes[doubtful]), np.arange(k) + support[doubtful, None]
+    repeats = (lines == np.take_along_axis(lines, later % k, axis=1)) & (later < k)
+    kept = np.ones(len(index), bool)
+    kept[doubtful] = ~repeats.any(axis=1)
+
+    lost = np.flatnonzero(np.bincount(classes, kept)[classes] == 0)
+    kept[lost[_least_of_each(classes[lost], -support[lost])]] = True
+    return np.flatnonzero(kept)
+
+
+def condense(
+    X: Any,
+    y: Any,
+    *,
+    metric: str = "euclidean",
+    metric_params: dict[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> Array:
+    """Keep a subset on which 1-NN still classifies every row correctly.
+
+    This is Hart's rule, applied in rounds as in Angiulli's FCNN. It begins with one row of each
+    class. In each round, every kept row adds one of the rows that it misclassifies. Only rows at
+    distance 0 from a row of another class can stay misclassified.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+    y : array-like of shape (n_rows,)
+        Class labels.
+    metric, metric_params, n_jobs
+        As for `Index`.
+
+    Returns
+    -------
+    ndarray of int
+        The numbers of the kept rows, in ascending order. Keep that order: it settles ties.
+
+    Examples
+    --------
+    >>> condense([[0], [1], [2], [10], [11], [12]], list("aaabbb"))
+    array([1, 4])
+    """
+    rows = checked_rows(X, "X", n_jobs, copy=False)
+    classes = _class_numbers(y, len(rows))
+    kept = np.zeros(len(rows), bool)
+    nearest, reach = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
+    wrong, groups = np.arange(len(rows)), classes
+    while len(wrong):
+        added = np.sort(wrong[_most_central(rows[wrong], groups)])
+        kept[added] = True
+        index = Index(rows[added], metric, metric_params, n_jobs=n_jobs)
+        distances, places = (found[:, 0] for found in index.query(rows, 1))
+        closer = (distances < reach) | ((distances == reach) & (added[places] < nearest))
+        nearest[closer], reach[closer] = added[places[closer]], distances[closer]
+        wrong = np.flatnonzero((classes[nearest] != classes) & (reach > 0) & ~kept)
+        groups = nearest[wrong]
+    return np.flatnonzero(kept)
+
+
+def _class_numbers(y: Any, count: int) -> Array:
+    labels = encode_labels(y)[1]
+    if labels.shape not in ((count,), (count, 1)):
+        raise ValueError(f"y must hold one label for each of {count} rows, not {labels.shape}")
+    return labels.ravel()
+
+
+def _least_of_each(groups: Array, values: Array) -> Array:
+    """The first place of each group's smallest value."""
+    order = np.lexsort((values, groups))
+    return order[np.unique(groups[order], return_index=True)[1]]
+
+
+def _most_central(rows: Array, groups: Array) -> Array:
+    """The place of the row that is nearest to its group's mean, for each group.
+
+    Such a row splits its group. The row nearest to the class border can take one round a row.
+    """
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    offsets = np.zeros(len(rows))
+    for column in rows.T:
+        offsets += (column - (np.bincount(groups, column) / sizes)[groups]) ** 2
+    return _least_of_each(groups, offsets)

@@ -199,7 +199,7 @@ class Index:
             For each query, an array of distances and one of row numbers.
         """
         distances, rows, offsets = self.query_radius_flat(Q, radius, sort)
-        return _split(distances, offsets), _split(rows, offsets)
+        return split(distances, offsets), split(rows, offsets)
 
     def query_radius_flat(
         self, Q: Any, radius: Any, sort: bool = True
@@ -309,6 +309,7 @@ def _own_rows(searcher: Searcher, n_jobs: int | None) -> Request:
     return Request(searcher.rows, n_jobs, frozen(np.arange(len(searcher.rows))))
 
 
-def _split(values: Array, offsets: Array) -> Array:
+def split(values: Array, offsets: Array) -> Array:
+    """An object array of each query's part of flat `values`."""
     pieces = (values[start:stop] for start, stop in pairwise(offsets.tolist()))
     return np.fromiter(pieces, object, len(offsets) - 1)

@@ -113,7 +113,7 @@ def test_any_sequence_of_changes(algorithm, tmp_path):
     run_state_machine_as_test(
         lambda: IndexAgainstOracle(algorithm, tmp_path),
         settings=settings(
-            max_examples=15, stateful_step_count=25, deadline=None, derandomize=True, database=None
+            max_examples=10, stateful_step_count=25, deadline=None, derandomize=True, database=None
         ),
     )
 

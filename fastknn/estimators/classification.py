@@ -179,7 +179,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
             raise ValueError(f"tie_break must be 'lowest' or 'nearest', got {self.tie_break!r}")
 
     def _finish(self, targets: Targets, first: bool) -> Targets:
-        return super()._finish(with_class_weights(targets, self.class_weight), first)
+        return super()._finish(with_class_weights(targets, self.class_weight, first), first)
 
 
 @public

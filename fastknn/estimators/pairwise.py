@@ -100,7 +100,7 @@ class PairwiseSearch:
         distances, rows, counts = map(
             np.concatenate, zip(*self._run(scan, len(radii)), strict=True)
         )
-        return distances.astype(np.float64, copy=False), rows, np.append(0, counts.cumsum())
+        return distances, rows, np.append(0, counts.cumsum())
 
     def _pair_work(self) -> int:
         if callable(self.metric):
@@ -123,9 +123,10 @@ class PairwiseSearch:
         for first in range(0, len(self), step):
             checkpoint()
             if self.metric == "precomputed":
-                yield first, queries[:, first : first + step]
+                tile = queries[:, first : first + step]
             else:
-                yield first, self._measure(queries, self.data[first : first + step])
+                tile = self._measure(queries, self.data[first : first + step])
+            yield first, np.asarray(tile, np.float64)
 
     def _measure(self, queries: Any, rows: Any) -> Array:
         metric = self.metric

@@ -56,8 +56,9 @@ def check_metric(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
     else:
         valid = isinstance(metric, str) and metric in _METRICS[algorithm]
     if not valid:
+        implied = " (implied by n_clusters and n_probe)" if algorithm == "kmeans" else ""
         raise ValueError(
-            f"Metric {metric!r} not valid for algorithm={algorithm!r}, which takes "
+            f"Metric {metric!r} not valid for algorithm={algorithm!r}{implied}, which takes "
             f"{sorted(_METRICS[algorithm])}"
         )
     if metric != "minkowski":

@@ -63,10 +63,12 @@ class Targets(NamedTuple):
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Targets":
-        parts: dict[str, Any] = {
-            name: Column(np.asarray(part)) if isinstance(part, np.ndarray) else part
-            for name, part in plain.items()
-        }
+        parts: dict[str, Any] = {}
+        for name, part in plain.items():  # `asarray` keeps memory maps out of the results' types.
+            if isinstance(part, list):
+                parts[name] = list(map(np.asarray, part))
+            else:
+                parts[name] = None if part is None else Column(np.asarray(part))
         return cls(**parts)
 
 
@@ -129,7 +131,7 @@ def joined(old: Targets, new: Targets) -> Targets:
     return old._replace(y=grown, sample_weight=weights, row_names=names)
 
 
-def with_class_weights(targets: Targets, class_weight: Any) -> Targets:
+def with_class_weights(targets: Targets, class_weight: Any, first: bool) -> Targets:
     """`targets` with the weights that a classifier's `class_weight` stands for."""
     if class_weight is None:
         return targets._replace(class_weights=[])
@@ -143,6 +145,11 @@ def with_class_weights(targets: Targets, class_weight: Any) -> Targets:
             "class_weight must be None, 'balanced', a dict or, for several outputs, a list with "
             f"one dict an output; got {class_weight!r}"
         )
+    for table, classes in zip(tables, targets.classes, strict=True) if first else ():
+        # As in scikit-learn: a spare key is harmless, unless it looks like a mistyped class.
+        known = set(classes)
+        if (unknown := table.keys() - known) and known - table.keys():
+            raise ValueError(f"class_weight has keys that are not classes in y: {list(unknown)}")
     return targets._replace(class_weights=list(map(_look_up, tables, targets.classes)))
 
 

@@ -21,7 +21,7 @@ from fastknn.search.threads import run_spans
 
 RULES = {None: UNIFORM, "uniform": UNIFORM, "distance": DISTANCE, "gaussian": GAUSSIAN}
 # The default Gaussian width, as a share of the k-th distance. docs/prediction.md says why.
-GAUSSIAN_SHARE = 0.4
+GAUSSIAN_SHARE = 0.35
 _FAULTS = {
     NEGATIVE_DISTANCE: "The metric gave a negative distance: weights must be uniform or a callable",
     NO_WEIGHT: "All neighbors of some sample have zero weights. Use more neighbors, or change "

@@ -1,0 +1,52 @@
+"""A pytest plugin that puts our classes into `sklearn.neighbors`, for its own test file to use."""
+
+import os
+
+import pytest
+from sklearn import neighbors
+
+import fastknn
+from fastknn.estimators import queries
+from fastknn.estimators.base import NeighborsBase
+from fastknn.search import index
+
+ENGINE = os.environ["FASTKNN_TEST_ENGINE"]
+
+# These run in full, but with any wording accepted for their errors and warnings.
+OWN_WORDING = {
+    "test_KNeighborsClassifier_raise_on_all_zero_weights",
+    "test_nearest_neighbors_validate_params",
+    "test_neighbors_minkowski_semimetric_algo_error",
+    "test_neighbors_minkowski_semimetric_algo_warn",
+}
+# These may fail.
+EXCEPTIONS = {
+    "test_auto_algorithm": "reads scikit-learn's private choice of engine",
+    "test_k_and_radius_neighbors_duplicates": "ends by expecting row 1 as the neighbour of the "
+    "last of three equal rows; ties go to the lowest row, as docs/migrating.md says",
+}
+
+for name in set(fastknn.__all__) & set(neighbors.__all__):
+    setattr(neighbors, name, getattr(fastknn, name))
+
+# A private name that tests read on their way to public behaviour.
+NeighborsBase._fit_method = property(lambda self: self.algorithm_)
+
+
+@pytest.fixture(autouse=True)
+def adapted(request, monkeypatch):
+    assert request.module.KNeighborsRegressor is fastknn.KNeighborsRegressor
+    monkeypatch.setattr(request.module, "KNeighborsMixin", queries.KNeighborsMixin)
+    if request.node.originalname in OWN_WORDING:
+        for name in ("raises", "warns"):
+            expect = getattr(pytest, name)
+            monkeypatch.setattr(pytest, name, lambda kind, match, expect=expect: expect(kind))
+    if ENGINE != "default":
+        check = index.checked_settings
+        monkeypatch.setattr(index, "checked_settings", lambda _, *rest: check(ENGINE, *rest))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := EXCEPTIONS.get(item.originalname):
+            item.add_marker(pytest.mark.xfail(reason=reason))

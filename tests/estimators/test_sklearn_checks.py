@@ -1,0 +1,56 @@
+"""scikit-learn's own checks and tests, run from the installed package."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fastknn
+
+ESTIMATORS = [
+    fastknn.NearestNeighbors(),
+    fastknn.KNeighborsClassifier(),
+    fastknn.KNeighborsRegressor(),
+    fastknn.KNeighborsTransformer(),
+    fastknn.RadiusNeighborsClassifier(),
+    fastknn.RadiusNeighborsRegressor(),
+    fastknn.RadiusNeighborsTransformer(),
+    fastknn.KNeighborsClassifier(weights="gaussian", class_weight="balanced", tie_break="nearest"),
+]
+
+
+def expected_failures(estimator):
+    reason = "a weight multiplies a vote, while repeated rows would take up more of the k places"
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("engine", ["default", "kmeans", "kd_tree", "ball_tree", "brute"])
+def test_scikit_learns_neighbors_tests(engine, tmp_path):
+    """`swap_plugin.py` lists the exceptions."""
+    folders = [Path(__file__).parent, Path(fastknn.__file__).parents[1]]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(map(str, folders)),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "FASTKNN_TEST_ENGINE": engine,
+    }
+    command = (
+        "-m pytest -q --tb=short --disable-warnings -p swap_plugin -p no:cacheprovider --pyargs"
+    )
+    run = subprocess.run(
+        [sys.executable, *command.split(), "sklearn.neighbors.tests.test_neighbors"],
+        cwd=tmp_path,
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-10_000:] + run.stderr

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastknn.search.index import Index
+from fastknn.search.kmeans import kmeans
 
 if TYPE_CHECKING:
     from fastknn.estimators.classification import KNeighborsClassifier, RadiusNeighborsClassifier
@@ -51,6 +52,7 @@ __all__ = [
     "RadiusNeighborsTransformer",
     "condense",
     "edit",
+    "kmeans",
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]

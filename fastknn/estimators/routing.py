@@ -13,7 +13,7 @@ from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 from fastknn.estimators.pairwise import PairwiseSearch
 from fastknn.search.index import Index
 from fastknn.search.metrics import INDEXED_METRICS
-from fastknn.search.searcher import Settings
+from fastknn.search.structure import Settings
 
 Search = Index | PairwiseSearch
 

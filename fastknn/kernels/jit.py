@@ -14,9 +14,11 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -30,11 +32,13 @@ _OPTIONS = {
     "fastmath": False,
     "no_cfunc_wrapper": True,
 }
+_INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _TARGET = cpu_target.target_context.codegen().magic_tuple()
 CPU_FEATURES = frozenset(_TARGET[2].split(","))
 _SETTINGS = repr((_TARGET, numba.__version__, numba.config.BOUNDSCHECK))
 _STAMP = hashlib.sha256(_SOURCES + _SETTINGS.encode()).hexdigest()
+_ADDRESSED: list[Any] = []  # An address is good only while its kernel lives.
 
 if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
     os.register_at_fork(
@@ -86,8 +90,45 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it. Its name must be unique."""
-    options = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-    return _Helper(function, targetoptions=options)
+    return _Helper(function, targetoptions=dict(_INLINED))
+
+
+def variants(functions: dict[type, Callable[..., Any]]) -> Any:
+    """A helper that is one of `functions`, by the NamedTuple class of its first argument.
+
+    Only the variant that a kernel uses is compiled.
+    """
+
+    def chosen(*args: Any) -> Any:
+        raise TypeError("variants can only be called from a kernel")
+
+    options = {name: value for name, value in _INLINED.items() if name != "nopython"}
+    overload(chosen, options, strict=False)(lambda *args: functions[args[0].instance_class])
+    return chosen
+
+
+def address_of(compiled: Any, *argument_types: Any) -> int:
+    """Where `call_at` finds a kernel, in this process, for arguments of the given types."""
+    compiled.compile(argument_types)
+    _ADDRESSED.append(compiled)
+    build = compiled.overloads[argument_types]
+    return int(build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
+
+
+@intrinsic
+def call_at(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call a kernel that returns nothing, with a tuple of exactly the types it was built for."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        convention, none = context.call_conv, numba.types.none
+        kind = convention.get_function_type(none, arguments.types)
+        callee = builder.inttoptr(args[0], kind.as_pointer())
+        values = cgutils.unpack_tuple(builder, args[1])
+        status, _ = convention.call_function(builder, callee, none, arguments.types, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return numba.types.none(numba.types.intp, arguments), emit
 
 
 def frozen(array: Any, dtype: Any = None) -> Array:

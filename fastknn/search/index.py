@@ -30,7 +30,8 @@ from fastknn.search.options import (
     checked_row_numbers,
     checked_settings,
 )
-from fastknn.search.searcher import Request, Searcher, build_structure
+from fastknn.search.planner import build_structure
+from fastknn.search.searcher import Request, Searcher
 from fastknn.search.snapshot import live_numbers, live_rows
 from fastknn.search.storage import pack_index, unpack_index
 from fastknn.search.threads import check_n_jobs

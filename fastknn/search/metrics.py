@@ -1,11 +1,194 @@
-"""The indexed metrics."""
+"""The indexed metrics. Each pairs its exact formula with a cheap stand-in for the filters.
 
-from typing import Any, NamedTuple
+The stand-in is one of three norms, on the rows with their columns scaled, or on a *lift* of them.
+"""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastknn.kernels import distance
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import Maxima, Norm, Squares, Sums
+
+_EPSILON = 2.0**-52
+_NO_VALUES = frozen(np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric, with the contract: stand-in <= stretch * distance + slack, up to `rounding`."""
+
+    name: str
+    formula: Any
+    params: dict[str, Any] = field(default_factory=dict)  # As `resolve_metric` takes them.
+    formula_params: Array = field(default_factory=lambda: _NO_VALUES)
+    norm: Norm = field(default_factory=Squares)
+    lift: Callable[["Metric", Array, Array], Array] | None = None  # Of rows, given a central row.
+    scales: Array | float = 1.0
+    squared: bool = False  # Whether the root of the distance stands in the contract.
+    stretch: float = 1.0
+    slack: float = 1e-150  # Squares of shorter gaps underflow.
+    rounding: float = 0.0  # The lift's error, as a share of the lifted row's length.
+    faithful: bool = True  # Whether the contract is an equality.
+
+    def check_rows(self, rows: Array, name: str) -> None:
+        """Raise if the metric is not defined on `rows`."""
+        if self.name != "haversine" or not len(rows):
+            return
+        latitude, longitude = (max(-float(x.min()), float(x.max())) for x in rows.T)
+        if max(2 * latitude, longitude / 2) > math.pi * (1 + 1e-6):
+            raise ValueError(
+                f"haversine takes radians, in (latitude, longitude) order, but {name} reaches "
+                f"{latitude:g} and {longitude:g}: convert degrees with numpy.radians"
+            )
+
+
+def _directions(metric: Metric, rows: Array, anchor: Array) -> Array:
+    units = np.empty(rows.shape)
+    distance.unit_rows(rows, metric.name == "correlation", units)
+    return units
+
+
+def _on_sphere(metric: Metric, rows: Array, anchor: Array) -> Array:
+    latitude, longitude = rows.T.astype(np.float64)
+    ring = np.cos(latitude)
+    return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+
+
+def _whitened(metric: Metric, rows: Array, anchor: Array) -> Array:
+    factor = metric.formula_params.reshape(len(anchor), len(anchor))
+    return np.einsum("ij,kj->ik", rows - anchor, factor)
+
+
+def _array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from error
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, to match X, but has {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return frozen(array)
+
+
+def _euclidean(width: int) -> Metric:
+    return Metric("euclidean", distance.euclidean)
+
+
+def _sqeuclidean(width: int) -> Metric:
+    return Metric("sqeuclidean", distance.sqeuclidean, squared=True)
+
+
+def _manhattan(width: int) -> Metric:
+    return Metric("manhattan", distance.manhattan, norm=Sums())
+
+
+def _chebyshev(width: int) -> Metric:
+    return Metric("chebyshev", distance.chebyshev, norm=Maxima())
+
+
+def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
+    if not (isinstance(p, numbers.Real) and float(p) >= 1):
+        raise ValueError(f"p must be a number from 1 up, got {p!r}")
+    p = float(p)
+    if w is None and (plain := {1: _manhattan, 2: _euclidean, math.inf: _chebyshev}.get(p)):
+        return replace(plain(width), name="minkowski", params={"p": p})
+    weights = np.ones(width) if w is None else _array("w", w, (width,))
+    if (weights < 0).any():
+        raise ValueError("w cannot contain negative weights")
+    # A q-norm is at most width^(1/q - 1/p) times the p-norm if q < p, and at most equal otherwise.
+    q, norm = (1, Sums()) if p < 2 else (2, Squares()) if p < 6 else (math.inf, Maxima())
+    scales = np.where(weights > 0, weights ** (1 / p), 0)
+    return Metric(
+        "minkowski",
+        distance.minkowski,
+        {"p": p} if w is None else {"p": p, "w": weights},
+        frozen(np.r_[p, weights]),
+        norm,
+        scales=scales,
+        stretch=width ** max(1 / q - 1 / p, 0),
+        # Powers lost to underflow, against a sum that the formula still trusts.
+        slack=1e-150 * scales.max(),
+        faithful=p == q,
+    )
+
+
+def _seuclidean(width: int, V: Any) -> Metric:
+    V = _array("V", V, (width,))
+    if (V < 1e-300).any():
+        raise ValueError("V must hold a positive variance for each column")
+    return replace(_minkowski(width, 2, 1 / V), name="seuclidean", params={"V": V})
+
+
+def _mahalanobis(width: int, VI: Any) -> Metric:
+    VI = _array("VI", VI, (width, width))
+    # Factor it with a unit diagonal, so that the columns' units cost no precision.
+    units = np.sqrt(np.abs(np.diag(VI)))
+    divisors = np.where(units > 0, units, 1)
+    values, vectors = np.linalg.eigh((VI + VI.T) / 2 / np.outer(divisors, divisors))
+    if values[0] < -1e-6 * max(values[-1], 1):
+        raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
+    values = np.maximum(values, _EPSILON * max(values[-1], 1))  # Smaller ones are only rounding.
+    factor = np.sqrt(values)[:, None] * vectors.T * units
+    # A product with the factor errs by width * epsilon times that of the absolute values.
+    rounding = 4 * width * _EPSILON * math.sqrt(width * values[-1] / values[0])
+    return Metric(
+        "mahalanobis",
+        distance.mahalanobis,
+        {"VI": VI},
+        frozen(factor.ravel()),
+        lift=_whitened,
+        rounding=rounding,
+    )
+
+
+def _cosine(width: int) -> Metric:
+    # Unit rows are sqrt(2 * distance) apart. A zero row stays at the origin, which is too near.
+    return Metric(
+        "cosine",
+        distance.cosine,
+        lift=_directions,
+        squared=True,
+        stretch=math.sqrt(2),
+        slack=math.sqrt(8 * (width + 8) * _EPSILON),
+        faithful=False,
+    )
+
+
+def _correlation(width: int) -> Metric:
+    return replace(_cosine(width), name="correlation", formula=distance.correlation)
+
+
+def _haversine(width: int) -> Metric:
+    if width != 2:
+        raise ValueError(f"haversine takes 2 columns, latitude and longitude, but X has {width}")
+    # A chord is no longer than its arc, and orders points in the same way.
+    return Metric("haversine", distance.haversine, lift=_on_sphere, slack=64 * _EPSILON)
+
+
+# Each metric, with the parameters that it needs and those that it may have.
+_METRICS: dict[str, tuple[Callable[..., Metric], set[str], set[str]]] = {
+    "euclidean": (_euclidean, set(), set()),
+    "sqeuclidean": (_sqeuclidean, set(), set()),
+    "manhattan": (_manhattan, set(), set()),
+    "chebyshev": (_chebyshev, set(), set()),
+    "minkowski": (_minkowski, set(), {"p", "w"}),
+    "seuclidean": (_seuclidean, {"V"}, set()),
+    "mahalanobis": (_mahalanobis, {"VI"}, set()),
+    "cosine": (_cosine, set(), set()),
+    "correlation": (_correlation, set(), set()),
+    "haversine": (_haversine, set(), set()),
+}
 
 # Every accepted name, and the usual name of its metric.
 INDEXED_METRICS = {
-    **{name: name for name in ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski")},
-    **{name: name for name in ("cosine", "correlation", "haversine", "seuclidean", "mahalanobis")},
+    **{name: name for name in _METRICS},
     "l2": "euclidean",
     "l1": "manhattan",
     "cityblock": "manhattan",
@@ -14,13 +197,14 @@ INDEXED_METRICS = {
 }
 
 
-class Metric(NamedTuple):
-    name: str
-    params: dict[str, Any]
-
-    def check_rows(self, rows: Any, name: str) -> None:
-        """Raise if the metric is not defined on `rows`."""
-
-
 def resolve_metric(name: str, params: dict[str, Any] | None, width: int) -> Metric:
-    return Metric(INDEXED_METRICS[name], dict(params or {}))
+    """The metric that `name` and `params` stand for, on rows of `width` columns."""
+    if not isinstance(name, str) or name not in INDEXED_METRICS:
+        raise ValueError(f"metric must be one of {sorted(INDEXED_METRICS)}, got {name!r}")
+    make, needed, optional = _METRICS[INDEXED_METRICS[name]]
+    given = {key: value for key, value in dict(params or {}).items() if value is not None}
+    if missing := needed - set(given):
+        raise ValueError(f"metric {name!r} needs {missing.pop()} in metric_params")
+    if unknown := set(given) - needed - optional:
+        raise ValueError(f"metric {name!r} takes no {unknown.pop()!r} in metric_params")
+    return make(width, **given)

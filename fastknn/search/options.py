@@ -8,7 +8,7 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.search.searcher import Settings
+from fastknn.search.structure import Settings
 
 ALGORITHMS = ("auto", "kmeans", "kd_tree", "ball_tree", "brute")
 
@@ -22,10 +22,10 @@ def checked_settings(algorithm: Any, n_clusters: Any, random_state: Any) -> Sett
         if algorithm not in ("auto", "kmeans"):
             raise ValueError(f"n_clusters needs algorithm='kmeans' or 'auto', not {algorithm!r}")
         algorithm = "kmeans"
-    return Settings(str(algorithm), n_clusters, _seed(random_state))
+    return Settings(str(algorithm), n_clusters, seed_of(random_state))
 
 
-def _seed(random_state: Any) -> int:
+def seed_of(random_state: Any) -> int:
     if random_state is None:
         random_state = np.random.default_rng()
     if isinstance(random_state, np.random.RandomState | np.random.Generator):

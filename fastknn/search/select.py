@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.topk import new_lists, select_lines
+from fastknn.search.threads import run_spans
 
 
 def select_nearest(
@@ -12,8 +14,16 @@ def select_nearest(
 
     `rows` has the shape of `distances`; None stands for the column numbers.
     """
-    if rows is None:
-        order = np.argsort(distances, axis=1, kind="stable")[:, :k]
-        return np.take_along_axis(distances, order, 1).astype(np.float64), order
-    order = np.lexsort((rows, distances))[:, :k]
-    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
+    count, width = distances.shape
+    k = min(k, width)
+    nearest, numbers = np.empty((count, k)), np.empty((count, k), np.int64)
+    dtype = np.float32 if distances.dtype == np.float32 else np.float64
+
+    def select(span: slice) -> None:
+        given = frozen(np.empty((0, 0)) if rows is None else rows[span], np.int64)
+        out = (nearest[span], numbers[span])
+        select_lines(frozen(distances[span], dtype), given, new_lists(1, k), out)
+
+    if k:
+        run_spans(select, count, 3 * width + 50 * k, n_jobs)
+    return nearest, numbers

@@ -10,7 +10,8 @@ from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_
 from fastknn.search.growth import GrowingRows
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import checked_settings
-from fastknn.search.searcher import Searcher, build_structure
+from fastknn.search.planner import build_structure
+from fastknn.search.searcher import Searcher
 from fastknn.search.structure_cache import is_current, pack_structure, unpack_structure
 from fastknn.search.threads import check_n_jobs
 

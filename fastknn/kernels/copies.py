@@ -1,0 +1,33 @@
+"""Finding equal rows."""
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, kernel
+from fastknn.kernels.memory import item
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+
+
+@kernel
+def link_copies(words: Array, start: int, stop: int, table: Array, next_copy: Array) -> None:
+    """Link each of rows start:stop to its next higher copy, or to -1.
+
+    `words` holds the rows' bits. Spans must come highest first, with one hash `table` of -1s whose
+    size is a power of two. It ends up with the lowest copy of each distinct row.
+    """
+    width, wrap = words.shape[1], len(table) - 1
+    for row in range(stop - 1, start - 1, -1):
+        code = np.uint64(0)
+        for j in range(width):
+            code = (code ^ np.uint64(item(words, row * width + j))) * _MIX
+            code ^= code >> _HALF
+        slot = np.int64(code * _MIX >> _HALF) & wrap
+        while table[slot] >= 0:
+            other, j = table[slot] * width, 0
+            while j < width and item(words, other + j) == item(words, row * width + j):
+                j += 1
+            if j == width:
+                break
+            slot = (slot + 1) & wrap
+        next_copy[row], table[slot] = table[slot], row

@@ -1,0 +1,138 @@
+"""Operations across the lanes of a vector, and on masks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastknn.kernels.vector import (
+    I32,
+    TILE_QUERIES,
+    TILE_ROWS,
+    Vector,
+    emit_maximum,
+    emit_minimum,
+    shuffle,
+)
+
+_I64 = ir.IntType(64)
+
+
+def _constant(vector: Vector, values: Any) -> Any:
+    line = ir.Constant(vector.line, values)
+    value = ir.Constant(ir.ArrayType(vector.line, vector.height), [line] * vector.height)
+    return vector(), lambda *_: value
+
+
+@intrinsic
+def lane_numbers(typing: Any) -> Any:
+    """0 to 7, in int32."""
+    return _constant(Vector(types.int32, 8), list(range(8)))
+
+
+@intrinsic
+def zeros8(typing: Any) -> Any:
+    return _constant(Vector(types.float32, 8), None)
+
+
+@intrinsic
+def zeros16(typing: Any) -> Any:
+    return _constant(Vector(types.float32, 16), None)
+
+
+@intrinsic
+def zero_doubles(typing: Any) -> Any:
+    return _constant(Vector(types.float64, 8), None)
+
+
+@intrinsic
+def zero_tile(typing: Any) -> Any:
+    return _constant(Vector(types.float32, TILE_ROWS, TILE_QUERIES), None)
+
+
+@intrinsic
+def lane(typing: Any, vector: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(builder.extract_value(args[0], 0), args[1])
+
+    return vector.dtype(vector, types.intp), generate
+
+
+def fold(combine: Callable[..., Any], builder: Any, vector: Any) -> Any:
+    """Combine the halves of a vector until one lane is left: always in the same order."""
+    line = builder.extract_value(vector, 0)
+    while half := line.type.count // 2:
+        low, high = (shuffle(builder, line, range(at, at + half)) for at in (0, half))
+        line = combine(builder, low, high)
+    return builder.extract_element(line, I32(0))
+
+
+def _reduction(combine: Callable[..., Any], vector: Any) -> Any:
+    return vector.dtype(vector), lambda _, builder, __, args: fold(combine, builder, args[0])
+
+
+@intrinsic
+def lane_sum(typing: Any, vector: Any) -> Any:
+    return _reduction(ir.IRBuilder.fadd, vector)
+
+
+@intrinsic
+def lane_min(typing: Any, vector: Any) -> Any:
+    return _reduction(emit_minimum, vector)
+
+
+@intrinsic
+def lane_max(typing: Any, vector: Any) -> Any:
+    return _reduction(emit_maximum, vector)
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A bit for each lane that is true, in any line."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = functools.reduce(builder.or_, cgutils.unpack_tuple(builder, args[0], mask.height))
+        return builder.zext(builder.bitcast(line, ir.IntType(mask.lanes)), _I64)
+
+    return types.int64(mask), generate
+
+
+@intrinsic
+def bit_count(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(typing: Any, value: Any) -> Any:
+    """The place of the lowest set bit, or 64."""
+    defined = ir.IntType(1)(0)
+    return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], defined)
+
+
+_ORDERS = bytearray(
+    place for mask in range(256) for place in sorted(range(8), key=lambda at: ~mask >> at & 1)
+)
+
+
+@intrinsic
+def to_front(typing: Any, vector: Any, chosen: Any) -> Any:
+    """The lanes whose bit is set in the 8 bits `chosen`, then the others, each in order."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table = context.insert_unique_const(
+            builder.module, "lane_orders", cgutils.make_bytearray(bytes(_ORDERS))
+        )
+        entries = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
+        order = builder.load(builder.gep(entries, [args[1]]), align=1)
+        order = builder.zext(order, ir.VectorType(I32, 8))
+        line, moved = builder.extract_value(args[0], 0), ir.Constant(vector.line, ir.Undefined)
+        for place in map(I32, range(8)):  # LLVM makes this one permutation.
+            value = builder.extract_element(line, builder.extract_element(order, place))
+            moved = builder.insert_element(moved, value, place)
+        return cgutils.pack_array(builder, [moved])
+
+    return vector(vector, types.int64), generate

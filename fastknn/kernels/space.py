@@ -1,0 +1,52 @@
+"""The float32 space that filters work in, and how far a filter must look in it.
+
+A row becomes a point: its values less a centre, times a scale, clamped. Clamping never lengthens
+a distance. The cast moves a point by at most u = 2^-24 times its length. A neighbour within r of
+a query of length a is no longer than a + r, so their two points are at most r + u(2a + r) apart:
+outliers widen nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, helper, kernel
+from fastknn.kernels.memory import item, put
+from fastknn.kernels.norms import Norm, accumulate, to_length
+
+CLAMP = 2.0**40  # Squares of such values, summed over all columns, still fit in float32.
+UNDERFLOW = 2.0**-40  # A length whose square dwarfs all that float32 can lose to underflow.
+
+
+class Margins(NamedTuple):
+    """How a reported distance r limits the gap between two points, as a filter computes it.
+
+    The gap is at most `growth * (stretch * r + slack + rounding * query's length)`, where a
+    `squared` metric puts the root of r for r.
+    """
+
+    stretch: float
+    squared: bool
+    slack: float
+    rounding: float
+    growth: float
+
+
+@kernel
+def embed_rows(
+    rows: Array, centre: Array, scales: Array, out: Array, row_step: int, column_step: int
+) -> None:
+    """Write the point of each row into `out`, whose layout the two steps give."""
+    width = rows.shape[1]
+    for row in range(rows.shape[0]):
+        for j in range(width):
+            value = (np.float64(item(rows, row * width + j)) - item(centre, j)) * item(scales, j)
+            put(out, row * row_step + j * column_step, min(max(value, -CLAMP), CLAMP))
+
+
+@helper
+def point_length(norm: Norm, points: Array, number: int) -> float:
+    power, width = 0.0, points.shape[1]
+    for j in range(width):
+        power = accumulate(norm, power, item(points, number * width + j))
+    return to_length(norm, power)

@@ -1,0 +1,146 @@
+"""The one top-k: by (distance, row), amortised constant time for each row that is offered."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, helper, kernel
+from fastknn.kernels.lanes import bit_count, bits, lane
+from fastknn.kernels.memory import item, load16, put, small_stack
+
+PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
+NO_ROW = 2**62
+_LARGEST = np.finfo(np.float64).max
+
+# A list's length, and the (distance, row) that a newcomer must beat. `reach` and `slack` belong to
+# the collector.
+STATE = np.dtype(
+    [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("reach", "f8"), ("slack", "f8")]
+)
+
+
+class Lists(NamedTuple):
+    """A line for each query in flight, with the rows that may be among its nearest."""
+
+    distances: Array
+    rows: Array
+    states: Array
+
+
+def new_lists(lines: int, k: int) -> Lists:
+    shape = (lines, 2 * k + 8 + PADDING)
+    return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines, STATE))
+
+
+@helper
+def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, weight: float) -> None:
+    """Put the `k` smallest of entries start:stop first, in order of (weight * distance, row).
+
+    A quicksort that skips what lies past `k`, and has no branch that depends on the values.
+    """
+    stack, depth, wanted, seed = small_stack(), 0, start + k, stop
+    while True:
+        while stop - start > 16 and start < wanted:
+            seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+            chosen = start + (seed * (stop - start) >> 31)
+            pivot, pivot_row = item(distances, chosen), item(rows, chosen)
+            put(distances, chosen, item(distances, start))
+            put(rows, chosen, item(rows, start))
+            middle, bar = start, weight * pivot  # The pivot's place stays empty, at `middle`.
+            for at in range(start + 1, stop):
+                distance, row = item(distances, at), item(rows, at)
+                key = weight * distance
+                # Entries equal to the pivot go to alternate sides.
+                less = (key < bar) | ((key == bar) & (row < pivot_row + (at & 1)))
+                put(distances, at, item(distances, middle + 1))
+                put(rows, at, item(rows, middle + 1))
+                put(distances, middle + 1, distance)
+                put(rows, middle + 1, row)
+                middle += less
+            put(distances, start, item(distances, middle))
+            put(rows, start, item(rows, middle))
+            put(distances, middle, pivot)
+            put(rows, middle, pivot_row)
+            if middle - start < stop - middle:  # The shorter side first keeps the stack shallow.
+                stack[depth], stack[depth + 1], stop = middle + 1, stop, middle
+            else:
+                stack[depth], stack[depth + 1], start = start, middle, middle + 1
+            depth += 2
+        if start < wanted:
+            _sort_few(distances, rows, start, stop - start, weight)
+        if not depth:
+            return
+        depth -= 2
+        start, stop = stack[depth], stack[depth + 1]
+
+
+@helper
+def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: float) -> None:
+    """Sort up to 16 entries: each goes to the place that is its count of smaller entries."""
+    all_distances, all_rows = load16(distances, start), load16(rows, start)
+    keys, real, taken = all_distances * weight, (1 << count) - 1, 0
+    for number in range(count):
+        distance, row = lane(all_distances, number), lane(all_rows, number)
+        key = weight * distance
+        place = bit_count(bits((keys < key) | ((keys == key) & (all_rows < row))) & real)
+        while taken >> place & 1:
+            place += 1
+        taken |= 1 << place
+        put(distances, start + place, distance)
+        put(rows, start + place, row)
+
+
+@helper
+def clear(lists: Lists, line: int, limit: float) -> None:
+    """Start a line that takes rows up to the distance `limit`."""
+    state = lists.states[line]
+    state.count, state.limit, state.last_row = 0, limit, NO_ROW
+
+
+@helper
+def append(lists: Lists, line: int, distance: float, row: int) -> bool:
+    """Add a row if it beats the line's limit. The line must not be `full`."""
+    state = lists.states[line]
+    if distance > state.limit or (distance == state.limit and row > state.last_row):
+        return False
+    at = line * lists.rows.shape[1] + state.count
+    put(lists.distances, at, distance)
+    put(lists.rows, at, row)
+    state.count += 1
+    return True
+
+
+@helper
+def full(lists: Lists, line: int) -> bool:
+    return bool(lists.states[line].count == lists.rows.shape[1] - PADDING)
+
+
+@helper
+def keep_nearest(lists: Lists, line: int, k: int) -> None:
+    """Cut a line down to its `k` nearest, in order, and tighten its limit."""
+    state, start = lists.states[line], line * lists.rows.shape[1]
+    sort_first(lists.distances, lists.rows, start, start + state.count, k, 1.0)
+    if state.count >= k:
+        last = start + k - 1
+        state.count = k
+        state.limit, state.last_row = item(lists.distances, last), item(lists.rows, last)
+
+
+@kernel
+def select_lines(distances: Array, rows: Array, lists: Lists, out: tuple[Array, Array]) -> None:
+    """The nearest of each line of `distances`. With no `rows`, columns give the numbers."""
+    k = out[0].shape[1]
+    for line in range(distances.shape[0]):
+        clear(lists, 0, np.inf)
+        for column in range(distances.shape[1]):
+            distance = np.float64(distances[line, column])
+            # NaN sorts last as infinity, and infinity takes the place just before it.
+            key = np.inf if distance != distance else min(distance, _LARGEST)
+            append(lists, 0, key, rows[line, column] if rows.size else column)
+            if full(lists, 0):
+                keep_nearest(lists, 0, k)
+        keep_nearest(lists, 0, k)
+        for place in range(k):
+            key = lists.distances[0, place]
+            out[0][line, place] = key if key < _LARGEST else np.inf if key == _LARGEST else np.nan
+            out[1][line, place] = lists.rows[0, place]

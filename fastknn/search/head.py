@@ -1,0 +1,100 @@
+"""The head: a point's leading principal coordinates, which bound its distances from below.
+
+With orthonormal axes V, a point y has the head V'y and a rest of squared length |y|^2 - |V'y|^2.
+In float32 the head is off by at most `rounding * |y|`: each of its h sums has n roundings, which
+gives sqrt(h) n u, and the axes' own deviation from orthonormal is measured and added. The
+collector's reach allows for that on both points. The rest's square is then off by at most
+(2 rounding + the squares' own rounding) |y|^2, which widens it both ways.
+"""
+
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.filters import Points
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import ROUNDING
+from fastknn.kernels.space import Margins
+from fastknn.kernels.tile import SEGMENT, Products
+from fastknn.search.tables import as_panel, table
+
+
+class Head(NamedTuple):
+    axes: Array  # A panel.
+    rounding: float
+    has_rest: bool  # False where rests are so short that their margin would cost more.
+
+
+@functools.cache
+def _blas() -> tuple[Any, Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController(), threading.RLock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's idle threads would spin on the cores that ours need next."""
+    controller, lock = _blas()
+    with lock, controller.limit(limits=1, user_api="blas"):
+        yield
+
+
+def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> Array:
+    """About the `count` leading principal axes of a sample, one a row."""
+    # With rows cut to a typical length, no outlier takes an axis for itself.
+    centred = sample - sample.mean(axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred)) + np.float32(2**-40)
+    centred /= np.maximum(lengths, np.median(lengths))[:, None]
+    width = sample.shape[1]
+    if width <= 1.5 * count:
+        basis = np.eye(width, dtype=np.float32)
+    else:  # Rows already lean to the leading axes, so one power step from them goes far.
+        start = centred[:count] + rng.standard_normal((count, width), np.float32) * 2**-12
+        basis = _orthonormal((centred @ start.T).T @ centred)
+        centred = centred @ basis.T
+    vectors = np.linalg.eigh(centred.T @ centred)[1]
+    return vectors[:, ::-1][:, :count].T @ basis
+
+
+def _orthonormal(vectors: Array) -> Array:
+    return np.linalg.qr(vectors.T)[0].T
+
+
+def make_head(axes: Array, has_rest: bool, rng: np.random.Generator) -> Head:
+    count, width = axes.shape
+    # A random turn gives all columns about the same spread, which is what bytes hold best.
+    turned = _orthonormal(rng.standard_normal((count, count), np.float32)) @ axes
+    exact = turned.astype(np.float64)
+    deviation = np.abs(exact @ exact.T - np.eye(count)).sum(axis=1).max()
+    roundings = min(width, SEGMENT) + width // SEGMENT + 2
+    return Head(as_panel(turned, 0), math.sqrt(count) * roundings * ROUNDING + deviation, has_rest)
+
+
+def widen(margins: Margins, head: Head) -> Margins:
+    return margins._replace(
+        rounding=margins.rounding + 2 * head.rounding, growth=margins.growth + 2 * head.rounding
+    )
+
+
+def squared_lengths(points: Array) -> Array:
+    return np.einsum("ij,ij->i", points, points)
+
+
+def project(points: Array, head: Head | None) -> Points:
+    """The heads and rests of points. With no `head`, a point is all head."""
+    rests = np.zeros((len(points), 2), np.float32)
+    if head is None:
+        return Points(points, frozen(rests))
+    heads = table(Products(), points, head.axes)
+    if head.has_rest:
+        whole = squared_lengths(points)
+        doubt = whole * np.float32(3 * head.rounding + 2 * (points.shape[1] + 8) * ROUNDING)
+        rest = whole - squared_lengths(heads)
+        rests[:, 0], rests[:, 1] = np.sqrt(np.maximum(rest, 0) + doubt), rest - doubt
+    return Points(frozen(heads), frozen(rests))

@@ -1,0 +1,73 @@
+"""Rows as float32 points: choosing the space of `kernels/space.py`, and entering it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import ROUNDING
+from fastknn.kernels.space import UNDERFLOW, Margins, embed_rows
+from fastknn.kernels.vector import TILE_QUERIES
+from fastknn.search.metrics import Metric
+
+_SAMPLE = 64
+
+
+class Space(NamedTuple):
+    anchor: Array  # A central row.
+    centre: Array  # The origin, among the lifted rows.
+    scales: Array
+    margins: Margins
+
+
+def _median(sample: Array) -> Array:
+    return frozen(np.sort(sample, axis=0)[len(sample) // 2], np.float64)
+
+
+def fit_space(rows: Array, metric: Metric) -> Space:
+    """A space in which a typical row is near the origin, at a length of about 1."""
+    sample = frozen(rows[:: 1 + len(rows) // _SAMPLE])
+    anchor = centre = _median(sample)
+    if metric.lift is not None:
+        sample = metric.lift(metric, sample, anchor)
+        centre = _median(sample)
+    sizes = np.abs((sample - centre) * metric.scales).max(axis=1)
+    typical = float(_median(sizes)[0]) or float(sizes.max()) or 1.0
+    unit = 2.0 ** -min(max(math.frexp(typical)[1], -500), 500)
+    scales = frozen(np.full(len(centre), unit) * metric.scales)
+    # The cast costs u(2a + r), and a float32 power of w columns (w + 4)u. The formula's own
+    # error, and that of the limits made from a reach, fit in what is added to those.
+    margins = Margins(
+        stretch=metric.stretch * unit,
+        squared=metric.squared,
+        slack=UNDERFLOW + unit * float(metric.slack + metric.rounding * np.abs(centre).sum()),
+        rounding=4 * ROUNDING + metric.rounding,
+        growth=1 + (len(centre) + 16) * ROUNDING + metric.rounding,
+    )
+    return Space(anchor, centre, scales, margins)
+
+
+def embed_into(
+    out: Array, steps: tuple[int, int], rows: Array, metric: Metric, space: Space
+) -> None:
+    """Write the points of `frozen` rows into the flat `out`, with steps by row and by column."""
+    if metric.lift is not None:
+        rows = frozen(metric.lift(metric, rows, space.anchor))
+    embed_rows(rows, space.centre, space.scales, out, *steps)
+
+
+def padded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def new_points(count: int, width: int) -> Array:
+    """Zeroed points as tiles and sketches read them, with spare rows and columns."""
+    return np.zeros((count + TILE_QUERIES - 1, padded(width, 16)), np.float32)
+
+
+def embed(rows: Array, metric: Metric, space: Space) -> Array:
+    """The points of `rows`, laid out by `new_points`."""
+    points = new_points(len(rows), len(space.centre))
+    embed_into(points.reshape(-1), (points.shape[1], 1), frozen(rows), metric, space)
+    return frozen(points)

@@ -1,0 +1,129 @@
+"""Starting up, growing, saving and loading, and spreading over Dask workers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+
+import fastknn
+from bench import oracle
+from bench.jobs.search import K
+from bench.timing import figures, measure, once
+
+LOAD = "import numpy as np; X, y, Q = np.load('split.npz').values()\n"
+FIRST_PROCESS = f"""{LOAD}
+from fastknn import KNeighborsClassifier
+np.save("labels", KNeighborsClassifier({K}).fit(X, y).predict(Q))
+"""
+LATER_PROCESS = f"""{LOAD}
+from numba.core.event import install_recorder
+with install_recorder("numba:compile") as compiles:
+    from fastknn import Index
+    np.savez("answer", *Index(X).query(Q, {K}), len(compiles.buffer) // 2)
+"""
+
+
+def start_up(contender, split):
+    """Whole processes, imports included, with a kernel cache that starts empty."""
+    with TemporaryDirectory() as name:
+        folder, root = Path(name), Path(fastknn.__file__).parents[1]
+        environment = os.environ | {"NUMBA_CACHE_DIR": name, "PYTHONPATH": str(root)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+        def run(code):
+            start = perf_counter()
+            subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+            return perf_counter() - start
+
+        np.savez(folder / "split.npz", split.X, split.y, split.Q)
+        run("from fastknn import KNeighborsClassifier")  # Writes bytecode, as installing does.
+        first, later = run(FIRST_PROCESS), run(LATER_PROCESS)
+        oracle.check_votes(split, np.load(folder / "labels.npy"), K)
+        with np.load(folder / "answer.npz") as saved:
+            *answer, compiled = saved.values()
+    oracle.check_nearest(split, answer, strict=True)
+    return figures([(first, 0)]) | {
+        "seconds to a later process's answer": later,
+        "functions it compiles": int(compiled),
+    }
+
+
+def single_adds(contender, split):
+    """The last 10,000 rows are added one at a time, with a query after every tenth."""
+    X, Q = split.X, split.Q
+    count = min(10_000, len(X) // 4)
+    refit, _ = measure(lambda: fastknn.Index(X), lambda _: None)
+
+    def grow():
+        index, adding = fastknn.Index(X[:-count]), 0.0
+        for number, row in enumerate(X[-count:, None]):
+            start = perf_counter()
+            index.add(row)
+            adding += perf_counter() - start
+            if number % 10 == 0:
+                index.query(Q[[number % len(Q)]], K)
+        return index, adding / count
+
+    index, each = once(grow)[1]
+    oracle.check_nearest(split, index.query(Q, K), strict=True)
+    return figures([(each, 0)]) | {"refit time over an add's": refit["fit"] / each}
+
+
+def doubled(contender, split):
+    """Queries after the second half of the rows came through `add`, in 100 batches."""
+    first, second = np.array_split(split.X, 2)
+    grown, fresh = fastknn.Index(first), fastknn.Index(split.X)
+    for batch in np.array_split(second, 100):
+        grown.add(batch)
+    result, answer = measure(lambda: grown, lambda index: index.query(split.Q, K))
+    reference, _ = measure(lambda: fresh, lambda index: index.query(split.Q, K))
+    oracle.check_nearest(split, answer, strict=True)
+    return result | {"query time over a fresh fit's": result["query"] / reference["query"]}
+
+
+def removal(contender, split):
+    """A tenth as many rows again, copies of the queries among them, are removed in one call."""
+    extra = np.resize(split.Q, (len(split.X) // 10, split.X.shape[1]))
+    index = fastknn.Index(np.vstack([split.X, extra]))
+    start = perf_counter()
+    index.remove(np.arange(len(split.X), len(index)))
+    seconds = perf_counter() - start
+    oracle.check_nearest(split, index.query(split.Q, K), strict=True)
+    return figures([(seconds, 0)])
+
+
+def mapped_load(contender, split):
+    index = fastknn.Index(split.X)
+    index.query(split.Q, K)
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "index"
+        saving, _ = once(lambda: index.save(path))
+        result, index = measure(lambda: fastknn.Index.load(path, mmap=True), lambda index: index)
+        oracle.check_nearest(split, index.query(split.Q, K), strict=True)
+        del index  # Windows cannot delete a mapped file.
+    return result | {"seconds to save": saving}
+
+
+def on_dask(contender, split):
+    """Two single-threaded worker processes, which read their rows from disk beforehand."""
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with TemporaryDirectory() as folder:
+        da.to_npy_stack(folder, da.from_array(split.X, (-(-len(split.X) // 2), -1), name=False))
+        with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster):
+            X = da.from_npy_stack(folder, mmap_mode=None).persist()
+            wait(X)
+
+            def fit():
+                return contender.estimator("NearestNeighbors", n_neighbors=K).fit(X)
+
+            fit().kneighbors(split.Q)  # The workers load their kernels.
+            result, answer = measure(fit, lambda model: model.kneighbors(split.Q))
+    oracle.check_nearest(split, answer, strict=True)
+    return result

@@ -2,15 +2,14 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits, load_iris
 
 from bench import oracle
+from bench.prepare import CACHE
 
-CACHE = Path.home() / ".cache" / "fastknn-bench"
 STANDARDISED = {"california", "diamonds", "shuttle"}
 FEWEST_ROWS, FEWEST_QUERIES = 1500, 50  # --scale shrinks nothing below these.
 

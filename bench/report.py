@@ -112,7 +112,11 @@ def in_group(results, group):
 def status(results):
     """How many targets were met, and what was missing, failed or scaled down."""
     records = [record for entries in results.values() for record in entries.values()]
-    limited = [entry for entry in readings(results) if entry[1].least > -math.inf or entry[1].most < math.inf]
+    limited = [
+        entry
+        for entry in readings(results)
+        if entry[1].least > -math.inf or entry[1].most < math.inf
+    ]
     lines = [f"{sum(t.met(r) for _, t, r in limited)} of {len(limited)} measured targets are met."]
     for label, names in {
         "Missing peers and data sets": {r["lacks"] for r in records if "lacks" in r},

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import re
 from pathlib import Path
 
@@ -48,10 +47,10 @@ def number(value):
 def duration(record):
     """Fit + query. A dagger marks a time scaled up from a part of the job."""
     unit, size = ("µs", 1e-6) if record["seconds"] < 1e-3 else ("ms", 1e-3)
-    parts = [part for part in (record["fit"], record["query"]) if part > record["seconds"] / 1e4]
-    if record["fit"] < 5e-6:
+    parts = [record["fit"], record["query"]]
+    if min(parts) < 1e-5:  # The job has only one step.
         parts = [record["seconds"]]
-    mark = f" †{record['share']:.0%}".replace("†0%", "†<1%") if record["share"] < 1 else ""
+    mark = f" †{number(100 * record['share'])}%" if record["share"] < 1 else ""
     return f"{' + '.join(number(part / size) for part in parts)} {unit}{mark}"
 
 
@@ -64,8 +63,6 @@ def target_table(results, entries):
     rows = []
     for name, target, reading in entries:
         shape = next(iter(finished(results[name]).values()))
-        limits = [(">=", target.least), ("<=", target.most)]
-        goal = ", ".join(f"{sign} {limit:g}" for sign, limit in limits if math.isfinite(limit))
         rows.append(
             [
                 name,
@@ -74,8 +71,8 @@ def target_table(results, entries):
                 f"{reading.rival_name} {duration(reading.rival)}" if reading.rival else "",
                 target.what,
                 f"{reading.value:.4g}" if abs(reading.value) < 1.01 else number(reading.value),
-                goal,
-                goal and ("yes" if target.met(reading) else "**missed**"),
+                target.goal,
+                target.goal and ("yes" if target.met(reading) else "**missed**"),
             ]
         )
     return table(HEADER, rows)
@@ -112,12 +109,8 @@ def in_group(results, group):
 def status(results):
     """How many targets were met, and what was missing, failed or scaled down."""
     records = [record for entries in results.values() for record in entries.values()]
-    limited = [
-        entry
-        for entry in readings(results)
-        if entry[1].least > -math.inf or entry[1].most < math.inf
-    ]
-    lines = [f"{sum(t.met(r) for _, t, r in limited)} of {len(limited)} measured targets are met."]
+    verdicts = [target.met(reading) for _, target, reading in readings(results) if target.goal]
+    lines = [f"{sum(verdicts)} of {len(verdicts)} measured targets are met."]
     for label, names in {
         "Missing peers and data sets": {r["lacks"] for r in records if "lacks" in r},
         "Failed": {

@@ -23,6 +23,12 @@ class Target:
     most: float = math.inf
     speed_up: bool = False  # Whether the value is a peer's time over ours.
 
+    @property
+    def goal(self):
+        """Empty for a figure that is only reported."""
+        limits = [(">=", self.least), ("<=", self.most)]
+        return ", ".join(f"{sign} {limit:g}" for sign, limit in limits if math.isfinite(limit))
+
     def met(self, reading):
         return self.least <= reading.value <= self.most
 

@@ -47,6 +47,12 @@ def measure(fit, query):
     return figures(rounds), answer
 
 
+def measure_call(call):
+    """`measure` of a job that has one step."""
+    result, answer = measure(lambda: None, lambda _: call())
+    return figures([(seconds, 0) for seconds in result["rounds"]]), answer
+
+
 def measure_batch(fit, query, Q, patience):
     """`measure` of `query(fit(), Q)`, or of a part of Q if all would outlast `patience` seconds."""
     if patience is not None:

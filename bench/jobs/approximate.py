@@ -6,7 +6,7 @@ import numpy as np
 
 from bench import oracle
 from bench.jobs.search import K
-from bench.timing import figures, measure, once
+from bench.timing import figures, measure_call, once
 from fastknn import Index
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
@@ -84,7 +84,7 @@ def promise(contender, split, unseen_classes=False):
         left_out = np.isin(split.y, np.unique(split.y)[::4])
         X, Q = split.X[~left_out], split.X[left_out][: len(split.Q)]
         split = split._replace(X=X, Q=Q, truth=oracle.truth(X, Q, split.metric))
-    result, index = measure(lambda: Index(split.X, split.metric), lambda index: index)
+    result, index = measure_call(lambda: Index(split.X, split.metric))
     true_distances, _ = exact(split, index, 100)
     reached = []
     for k, target in itertools.product((K,) if unseen_classes else (1, K, 100), RECALLS):

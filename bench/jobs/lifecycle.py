@@ -12,7 +12,7 @@ import numpy as np
 import fastknn
 from bench import oracle
 from bench.jobs.search import K
-from bench.timing import figures, measure, once
+from bench.timing import figures, measure, measure_call, once
 
 LOAD = "import numpy as np; X, y, Q = np.load('split.npz').values()\n"
 FIRST_PROCESS = f"""{LOAD}
@@ -56,7 +56,7 @@ def single_adds(contender, split):
     """The last 10,000 rows are added one at a time, with a query after every tenth."""
     X, Q = split.X, split.Q
     count = min(10_000, len(X) // 4)
-    refit, _ = measure(lambda: fastknn.Index(X), lambda _: None)
+    refit, _ = measure_call(lambda: fastknn.Index(X))
 
     def grow():
         index, adding = fastknn.Index(X[:-count]), 0.0
@@ -102,9 +102,9 @@ def mapped_load(contender, split):
     with TemporaryDirectory() as folder:
         path = Path(folder) / "index"
         saving, _ = once(lambda: index.save(path))
-        result, index = measure(lambda: fastknn.Index.load(path, mmap=True), lambda index: index)
-        oracle.check_nearest(split, index.query(split.Q, K), strict=True)
-        del index  # Windows cannot delete a mapped file.
+        result, loaded = measure_call(lambda: fastknn.Index.load(path, mmap=True))
+        oracle.check_nearest(split, loaded.query(split.Q, K), strict=True)
+        del loaded  # Windows cannot delete a mapped file.
     return result | {"seconds to save": saving}
 
 

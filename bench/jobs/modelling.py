@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 import fastknn
 from bench import oracle
 from bench.jobs.search import K
-from bench.timing import figures, measure, once
+from bench.timing import figures, measure, measure_call, once
 
 GENERATIONS = 30  # Of the reference search for scales, counting its first population.
 
@@ -25,7 +25,7 @@ def choose_k(contender, split):
     if not contender.ours:
         return figures([(0, once(lambda: grid_search([5, 15, 26]))[0])], share=3 / 30)
     search = fastknn.KNeighborsClassifierCV(30, weights=weights, cv=folds)
-    result, model = measure(lambda: search.fit(X, y), lambda model: model)
+    result, model = measure_call(lambda: search.fit(X, y))
     expected = grid_search([model.best_params_["n_neighbors"]]).best_score_
     np.testing.assert_allclose(model.best_score_, expected)
     return result
@@ -33,7 +33,7 @@ def choose_k(contender, split):
 
 def learn_scales(contender, split):
     search = contender.estimator("FeatureScaleSearch", estimator=fastknn.KNeighborsRegressor(K))
-    result, scales = measure(lambda: search.fit(split.X, split.y), lambda model: model.scales_)
+    result, scales = measure_call(lambda: search.fit(split.X, split.y).scales_)
     model = fastknn.KNeighborsRegressor(K).fit(split.X * scales, split.y)
     return result | {"held-out R²": r2_score(split.y_true, model.predict(split.Q * scales))}
 
@@ -65,7 +65,7 @@ def intervals(contender, split, k):
 
 def condense(contender, split):
     X, y = split.X, split.y
-    result, kept = measure(lambda: fastknn.condense(X, y), lambda kept: kept)
+    result, kept = measure_call(lambda: fastknn.condense(X, y))
     full, small = (fastknn.KNeighborsClassifier(1).fit(X[r], y[r]) for r in (slice(None), kept))
     assert small.score(X, y) > 0.99
     lost = full.score(split.Q, split.y_true) - small.score(split.Q, split.y_true)
@@ -83,7 +83,7 @@ def edit(contender, split):
         editor.fit_resample(X, y)
         return editor.sample_indices_
 
-    result, kept = measure(kept_rows, lambda kept: kept)
+    result, kept = measure_call(kept_rows)
     for row, distances in enumerate(oracle.distances(X[:100], X)):
         distances[row] = np.inf
         agree = y[distances <= np.partition(distances, 2)[2] * (1 + 1e-6)] == y[row]

@@ -4,7 +4,7 @@ import numpy as np
 
 from bench import oracle
 from bench.contenders import THREADS, Core, Estimator
-from bench.timing import figures, measure, measure_batch, measure_memory
+from bench.timing import figures, measure, measure_batch, measure_call, measure_memory
 
 K = 10
 
@@ -103,7 +103,7 @@ def classify(contender, split, k):
 def footprint(contender, split):
     """Memory against its bound, and fitting time against that for a tenth of the rows."""
     X, Q = split.X, split.Q
-    tenth, _ = measure(lambda: Core(contender, X[: len(X) // 10], split.metric), lambda _: None)
+    tenth, _ = measure_call(lambda: Core(contender, X[: len(X) // 10], split.metric))
     result, answer = measure_memory(
         lambda: Core(contender, X, split.metric), lambda index: index.nearest(Q, K)
     )
@@ -135,7 +135,7 @@ def kmeans(contender, split, clusters, iterations=10):
         return model.centroids
 
     fits = {"fastknn": with_fastknn, "scikit-learn": with_scikit_learn, "faiss-cpu": with_faiss}
-    result, centres = measure(fits[contender.package], lambda centres: centres)
+    result, centres = measure_call(fits[contender.package])
     sample = X[:: max(1, len(X) // 5000)]
     inertia, before = (np.mean(oracle.distances(sample, c).min(1) ** 2) for c in (centres, start))
     assert inertia < before

@@ -4,9 +4,10 @@ Each case says what its answer should be, given the distances `d` and targets `t
 neighbours. Where a peer lacks the method, that formula over its `kneighbors` stands in for it.
 """
 
+import pickle
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 
 import numpy as np
@@ -23,6 +24,15 @@ def same(value):
     return value
 
 
+def plain_fit(model, X, y):
+    return model.fit(X, y)
+
+
+def fit_in_halves(model, X, y):
+    half = len(X) // 2
+    return model.fit(X[:half], y[:half]).partial_fit(X[half:], y[half:])
+
+
 def numbers(y):
     return y + np.sin(np.arange(len(y)))
 
@@ -31,8 +41,9 @@ def vote(d, t):
     return stats.mode(t, axis=-1).mode
 
 
-def shares(d, t):
-    return (t[..., None] == np.arange(8)).mean(axis=-2)
+def shares(d, t, class_weights=1):
+    votes = (t[..., None] == np.arange(8)).sum(axis=-2) * class_weights
+    return votes / votes.sum(axis=-1, keepdims=True)
 
 
 def weighted(weigh):
@@ -52,6 +63,7 @@ class Case:
     parameters: dict = field(default_factory=dict)
     rows: Callable = same  # Applied to X and Q.
     targets: Callable = same
+    fit: Callable = plain_fit
     only_ours: bool = False
     metric: str = "euclidean"
 
@@ -133,6 +145,23 @@ METHODS = {
     "predict_range_proba": regress(
         lambda m, Q: m.predict_range_proba(Q, 2, 5), lambda d, t: ((t >= 2) & (t <= 5)).mean(-1)
     ),
+    # Its coverage has workloads of its own.
+    "predict_interval": regress(
+        lambda m, Q: m.predict_interval(Q), lambda d, t: t.std(-1) >= 0, lambda a: a[0] <= a[1]
+    ),
+    "class_weight": Case(
+        LABELS,
+        probabilities,
+        lambda d, t: shares(d, t, np.arange(1, 9)),
+        parameters={"class_weight": {label: label + 1 for label in range(8)}},
+        only_ours=True,
+    ),
+    "sample_weight": replace(
+        regress(predict, lambda d, t: np.average(t, axis=-1, weights=t + 2)),
+        fit=lambda model, X, y: model.fit(X, y, sample_weight=y + 2),
+    ),
+    "partial_fit": Case(LABELS, predict, vote, fit=fit_in_halves, only_ours=True),
+    "pickle": Case(LABELS, lambda m, Q: pickle.loads(pickle.dumps(m)).predict(Q), vote),
     "explain": regress(
         lambda m, Q: m.explain(Q), lambda d, t: t, lambda a: np.reshape(a["target"], (-1, K))
     ),
@@ -171,6 +200,8 @@ def sweep(contender, split, name, size):
         parameters = case.parameters | {"radius": radius}
     model = contender.estimator(case.estimator, metric=case.metric, **parameters)
 
+    fit = plain_fit if stand_in else case.fit
+
     def call(model):
         if not stand_in:
             return case.call(model, Q)
@@ -179,11 +210,11 @@ def sweep(contender, split, name, size):
 
     with warnings.catch_warnings(action="ignore"):  # Some queries have no row in range.
         if size == "row":
-            model.fit(X, y)
+            fit(model, X, y)
             result, answer = measure(lambda: model, call)
         else:
             timer = measure_memory if size == "tenfold" else measure
-            result, answer = timer(lambda: model.fit(X, y), call)
+            result, answer = timer(lambda: fit(model, X, y), call)
 
     answer = answer if stand_in else case.read(answer)
     for query, d in enumerate(oracle.distances(dense(Q)[:8], dense(X), case.metric)):

@@ -48,7 +48,9 @@ def pytest_terminal_summary(terminalreporter, config):
     if records := config.stash[RECORDS]:
         terminalreporter.write_line(report.summary(report.by_workload([records])))
         if not config.getoption("full"):
-            terminalreporter.write_line("Add --full for the real data sets and the large jobs.")
+            unbuilt = sorted({w.data.source for w in WORKLOADS.values() if not w.data.available})
+            note = f" Sets that it would miss: {', '.join(unbuilt)}." if unbuilt else ""
+            terminalreporter.write_line(f"--full adds the real data sets and large jobs.{note}")
 
 
 def run_job(workload, contender, path):

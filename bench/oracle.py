@@ -50,8 +50,9 @@ def check_nearest(split, answer, strict, skip=0):
 def check_within(split, rows, radius, strict):
     """Raise unless `rows` are those within `radius`, leaving aside any at its very edge."""
     edge = radius * (1e-9 if strict else PEER_ROUNDING)
-    for query in split.truth.queries[split.truth.queries < len(rows)]:
-        gap = distances(split.Q[[query]], split.X, split.metric)[0] - radius
+    queries = split.truth.queries[split.truth.queries < len(rows)]
+    gaps = distances(split.Q[queries], split.X, split.metric) - radius
+    for query, gap in zip(queries, gaps, strict=True):
         inside, possible = (set(np.flatnonzero(gap <= limit)) for limit in (-edge, edge))
         assert inside <= set(rows[query]) <= possible, f"wrong rows for query {query}"
 
@@ -64,12 +65,13 @@ def typical_radius(split, k):
 def majority(labels):
     """The commonest label in each row, and the lowest among equals."""
     classes, codes = np.unique(labels, return_inverse=True)
-    return classes[[np.bincount(row).argmax() for row in codes.reshape(labels.shape)]]
+    return classes.take([np.bincount(row).argmax() for row in codes.reshape(labels.shape)])
 
 
 def check_votes(split, predictions, k):
     """Raise unless `predictions` are majority votes, wherever the k nearest rows are clear."""
-    for query, nearest in zip(*split.truth, strict=True):
-        if query < len(predictions) and nearest[k] > nearest[k - 1] * (1 + PEER_ROUNDING):
-            rows = distances(split.Q[[query]], split.X).argpartition(k)[:, :k]
-            assert predictions[query] == majority(split.y[rows])[0], f"wrong label for {query}"
+    queries, nearest = split.truth
+    clear = nearest[:, k] > nearest[:, k - 1] * (1 + PEER_ROUNDING)
+    queries = queries[clear & (queries < len(predictions))]
+    rows = distances(split.Q[queries], split.X).argpartition(k)[:, :k]
+    np.testing.assert_array_equal(predictions[queries], majority(split.y[rows]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from bench import oracle
 from bench.jobs.search import K
-from bench.timing import figures, measure_call, once
+from bench.timing import figures, once
 from fastknn import Index
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
@@ -84,7 +84,7 @@ def promise(contender, split, unseen_classes=False):
         left_out = np.isin(split.y, np.unique(split.y)[::4])
         X, Q = split.X[~left_out], split.X[left_out][: len(split.Q)]
         split = split._replace(X=X, Q=Q, truth=oracle.truth(X, Q, split.metric))
-    result, index = measure_call(lambda: Index(split.X, split.metric))
+    seconds, index = once(lambda: Index(split.X, split.metric))
     true_distances, _ = exact(split, index, 100)
     reached = []
     for k, target in itertools.product((K,) if unseen_classes else (1, K, 100), RECALLS):
@@ -93,4 +93,4 @@ def promise(contender, split, unseen_classes=False):
         np.testing.assert_allclose(distances[:1], true, 1e-9, 1e-12)
         reached.append((k, target, recall(distances, true_distances[:, :k])))
     worst = min(found - target for _, target, found in reached)
-    return result | {"reached": reached, "least recall minus its target": worst}
+    return figures([(seconds, 0)]) | {"reached": reached, "least recall minus its target": worst}

@@ -23,7 +23,10 @@ def choose_k(contender, split):
         return GridSearchCV(model, grid, cv=folds, refit=False).fit(X, y)
 
     if not contender.ours:
-        return figures([(0, once(lambda: grid_search([5, 15, 26]))[0])], share=3 / 30)
+        seconds, grid = once(lambda: grid_search([5, 15, 26]))
+        model = fastknn.KNeighborsClassifierCV([5, 15, 26], weights=weights, cv=folds).fit(X, y)
+        np.testing.assert_allclose(grid.best_score_, model.best_score_, atol=0.01)  # Ties differ.
+        return figures([(0, seconds)], share=3 / 30)
     search = fastknn.KNeighborsClassifierCV(30, weights=weights, cv=folds)
     result, model = measure_call(lambda: search.fit(X, y))
     expected = grid_search([model.best_params_["n_neighbors"]]).best_score_
@@ -73,7 +76,7 @@ def condense(contender, split):
 
 
 def edit(contender, split):
-    X, y = split.X, split.y
+    X, y = split.X, np.unique(split.y, return_inverse=True)[1]  # The peer takes only numbers.
 
     def kept_rows():
         if contender.ours:

@@ -103,7 +103,9 @@ def classify(contender, split, k):
 def footprint(contender, split):
     """Memory against its bound, and fitting time against that for a tenth of the rows."""
     X, Q = split.X, split.Q
-    tenth, _ = measure_call(lambda: Core(contender, X[: len(X) // 10], split.metric))
+    tenth, _ = measure_memory(
+        lambda: Core(contender, X[: len(X) // 10], split.metric), lambda _: None
+    )
     result, answer = measure_memory(
         lambda: Core(contender, X, split.metric), lambda index: index.nearest(Q, K)
     )

@@ -145,7 +145,7 @@ METHODS = {
     "predict_range_proba": regress(
         lambda m, Q: m.predict_range_proba(Q, 2, 5), lambda d, t: ((t >= 2) & (t <= 5)).mean(-1)
     ),
-    # Its coverage has workloads of its own.
+    # Coverage has workloads of its own. The stand-in does less: it calibrates nothing.
     "predict_interval": regress(
         lambda m, Q: m.predict_interval(Q), lambda d, t: t.std(-1) >= 0, lambda a: a[0] <= a[1]
     ),

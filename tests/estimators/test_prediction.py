@@ -69,7 +69,7 @@ def test_regressor_summaries(settings, closeness, y, row_weights):
         assert_allclose(mean[at], np.average(values, 0, w))
         assert_allclose(std[at] ** 2, np.average((values - mean[at]) ** 2, 0, w))
         assert_allclose(inside[at], np.average((values >= 5) & (values <= 12), 0, w))
-        expected = np.quantile(values, levels, 0, method="inverted_cdf", weights=w)
+        expected = np.quantile(values[w > 0], levels, 0, method="inverted_cdf", weights=w[w > 0])
         assert_array_equal(quantiles[at], expected, strict=True)
 
 

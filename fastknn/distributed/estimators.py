@@ -260,7 +260,7 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
             X, tasks.read_labels, y[:, 0] if y.shape[1:] == (1,) else y, sample_weight
         )
         totals = tasks.class_totals(shards.each(tasks.class_counts), len(y))
-        class_weights = with_class_weights(totals, self.class_weight).class_weights
+        class_weights = with_class_weights(totals, self.class_weight, first=True).class_weights
         self._keep(X, shards.updated(partial(tasks.renumber, totals.classes, class_weights)))
         self.outputs_2d_ = len(totals.classes) > 1
         self.classes_: Any = totals.classes if self.outputs_2d_ else totals.classes[0]

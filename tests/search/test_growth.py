@@ -15,6 +15,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from numpy.testing import assert_array_equal
+from oracle import nearest
 
 from fastknn import Index
 from fastknn.search import growth
@@ -49,9 +50,8 @@ class IndexAgainstOracle(RuleBasedStateMachine):
         self.path = Path(tempfile.mkdtemp(dir=folder)) / "index"
 
     def oracle(self, Q):
-        distances = np.sqrt(((Q[:, None] - self.rows) ** 2).sum(axis=2))
-        order = distances.argsort(kind="stable")
-        return np.take_along_axis(distances, order, 1), self.numbers[order]
+        distances, positions = nearest(self.rows, Q, len(self.rows))
+        return distances, self.numbers[positions]
 
     @rule(
         count=st.sampled_from([0, 1, 1, 5, 150, 700]), shift=st.sampled_from([0, 0, 0.5]), s=SEEDS

@@ -5,11 +5,12 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from oracle import all_distances
 
 from fastknn import Index
 
 X = np.random.default_rng(0).integers(0, 4, (200, 3))
-DISTANCES = np.sqrt(((X[:, None] - X) ** 2).sum(axis=2))
+DISTANCES = all_distances(X, X)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ def test_the_index_owns_its_rows():
 def test_repr_and_algorithm():
     index = Index(X.astype(np.float32), metric="l1", n_clusters=4)
     assert index.algorithm_ == "kmeans"
-    assert repr(index).startswith("<Index of 200 x 3 float32, manhattan: ")
+    assert repr(index).startswith("<Index of 200 x 3 float32, manhattan: kmeans, 4 clusters")
 
 
 def test_size_counts_the_rows():

@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 from fastknn import Index
 from fastknn.search import storage, structure_cache
-from fastknn.search.archive import read_archive, write_archive
+from fastknn.search.archive import Archive, read_archive, write_archive
 from fastknn.search.options import ALGORITHMS
 from fastknn.search.searcher import Request
 
@@ -245,6 +245,24 @@ def test_a_flipped_bit_is_found_by_a_full_load_and_never_crashes(path):
             assert offset >= start
             assert loaded.query(Q, 3)[1].shape == (20, 3)
         flip(path, offset)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
+def test_a_ruined_array_in_a_mapped_file_is_refused_or_survived(algorithm, tmp_path):
+    path, refused = tmp_path / "index", 0
+    Index(X, algorithm=algorithm).save(path)
+    header, arrays, _ = read_archive(path, False)
+    for name, array in arrays.items():
+        noise = np.frombuffer(np.random.default_rng(0).bytes(array.nbytes), array.dtype)
+        write_archive(path, Archive(header, {**arrays, name: noise.reshape(array.shape)}, {}))
+        if array.size and array.dtype.kind in "iu" and array.itemsize > 1:
+            with pytest.raises(ValueError, match="structure does not match its checksum"):
+                Index.load(path)
+            refused += 1
+        else:
+            with np.errstate(all="ignore"):
+                assert Index.load(path).query(Q, 3)[1].max() < len(X)
+    assert refused
 
 
 @mapped_or_not

@@ -243,7 +243,7 @@ def test_the_documented_recipe_sends_a_model_to_each_worker_once(client, tmp_pat
             with open(tmp_path / str(os.getpid()), "a") as arrivals:
                 arrivals.write("x")
 
-    page = (Path(__file__).parents[2] / "docs" / "distributed.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "distributed.md").read_text()
     (recipe,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "WorkerPlugin" in c)
     local = Counted().fit(X, VALUES)
     names = {"client": client, "local": local, "queries": da.from_array(Q, (5, 3))}

@@ -4,6 +4,7 @@ import faulthandler
 import functools
 import multiprocessing
 import pickle
+import warnings
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ import pytest
 from bench import report
 from bench.contenders import CONTENDERS
 from bench.data import make_split
+from bench.oracle import InexactPeer
 from bench.workloads import QUICK, WORKLOADS
 
 LONGEST_JOB = 600  # Seconds, after which a job counts as hung.
@@ -59,7 +61,9 @@ def run_job(workload, contender, path):
     try:
         with path.open("rb") as file:
             split = pickle.load(file)
-        result = WORKLOADS[workload].jobs[contender](CONTENDERS[contender], split)
+        with warnings.catch_warnings(record=True, action="always", category=InexactPeer) as caught:
+            result = WORKLOADS[workload].jobs[contender](CONTENDERS[contender], split)
+        result["inexact"] = any(warning.category is InexactPeer for warning in caught)
         return result | {"rows": len(split.X), "columns": split.X.shape[1], "queries": len(split.Q)}
     finally:
         faulthandler.cancel_dump_traceback_later()

@@ -1,5 +1,6 @@
 """Checking answers against float64 direct differences."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,18 @@ from sklearn.metrics.pairwise import haversine_distances
 
 DEPTH = 1001  # The largest k of any workload, and one more for self queries.
 PEER_ROUNDING = 1e-3  # Several peers compute in float32, through dot products.
+
+
+class InexactPeer(Warning):
+    """A peer missed true neighbours. Its time still counts, and the report names it."""
+
+
+def check_close(found, expected, strict, rounding=1e-9):
+    """Raise if fastknn's answer is wrong, and warn if a peer's is."""
+    if strict:
+        np.testing.assert_allclose(found, expected, rounding, rounding / 1000)
+    elif not np.allclose(found, expected, PEER_ROUNDING, PEER_ROUNDING / 100):
+        warnings.warn(f"{found} should be {expected}", InexactPeer, stacklevel=2)
 
 
 class Truth(NamedTuple):
@@ -41,10 +54,9 @@ def check_nearest(split, answer, strict, skip=0):
             assert len(set(rows[query])) == rows.shape[1], "a row is repeated"
             found = distances(split.Q[[query]], split.X[rows[query]], split.metric)[0]
             expected = nearest[skip : skip + len(found)]
-            if strict:
-                np.testing.assert_allclose([found, reported[query]], [expected] * 2, 1e-9, 1e-12)
-            else:
-                np.testing.assert_allclose(np.sort(found), expected, PEER_ROUNDING, 1e-5)
+            check_close(found, expected, strict)
+            if strict:  # Several peers report squared distances.
+                check_close(reported[query], expected, strict)
 
 
 def check_within(split, rows, radius, strict):

@@ -116,11 +116,14 @@ def status(results):
         "Failed": {
             f"{r['workload']}:{r['contender']}" for r in records if r["problem"] == "failed"
         },
+        "Peers that missed true neighbours, whose times still count": {
+            f"{r['workload']}:{r['contender']}" for r in records if r.get("inexact")
+        },
         "Sizes were scaled by": {f"{r['scale']:g}" for r in records if r["scale"] != 1},
     }.items():
         if names:
             lines.append(f"{label}: {', '.join(sorted(names))}.")
-    return "\n".join(lines)
+    return "\n\n".join(lines)
 
 
 def summary(results):

@@ -1,4 +1,4 @@
-"""One benchmark for each workload and contender. Only a wrong answer or an error fails it."""
+"""One benchmark for each workload and contender. A missed target does not fail it."""
 
 import pytest
 

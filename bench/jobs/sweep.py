@@ -225,6 +225,5 @@ def sweep(contender, split, name, size):
             if y.dtype.kind == "U":
                 assert answer[query] == expected
             else:
-                tolerance = 1e-6 if contender.ours else oracle.PEER_ROUNDING
-                np.testing.assert_allclose(answer[query], expected, tolerance, tolerance)
+                oracle.check_close(answer[query], expected, contender.ours, rounding=1e-6)
     return result

@@ -105,7 +105,7 @@ def target_distribution(model: Any, query: Any, ax: Axes | None = None) -> Axes:
     ax.vlines(values, 0, shares, "C1", linewidth=3, label="neighbours")
     ax.axvline(values @ shares, color="black", linestyle=":", label="prediction")
     ax.set(xlabel="Target", ylabel="Share of the weight", ylim=(0, 1.03))
-    ax.legend(loc="upper left")
+    _legend_above(ax)
     return ax
 
 
@@ -150,12 +150,16 @@ def clusters(
     ax.set_xlabel(str(names[0]), **_PLAIN)
     ax.set_ylabel(str(names[1]), **_PLAIN)
     ax.set_aspect("equal", "datalim")  # So that near rows look near.
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    _legend_above(ax)
     return ax
 
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _legend_above(ax: Axes) -> None:
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def _one_row(query: Any) -> Any:

@@ -12,7 +12,9 @@ import numpy as np
 from fastknn.kernels.jit import Array
 
 _LAST_STEP = 0.3  # As a share of the first.
-_FLOOR_CHANCE = 0.05  # That a coordinate which changes goes straight to its lower bound.
+# Steps alone cannot cross a plateau, such as that of a column too weak to count. So a coordinate
+# that changes may leap: to its lower bound, or to a step from the value of another coordinate.
+_FLOOR_CHANCE, _COPY_CHANCE = 0.07, 0.2
 
 
 class Problem(NamedTuple):
@@ -35,7 +37,11 @@ def _mutated(
     free = np.flatnonzero(problem.low < problem.high)
     if len(free):
         changed[np.arange(len(points)), rng.choice(free, len(points))] = True
-    moved = rng.normal(points, problem.step * _LAST_STEP ** (spent / problem.budget))
+    origins = np.where(
+        rng.random(points.shape) < _COPY_CHANCE, rng.permuted(points, axis=1), points
+    )
+    moved = rng.normal(origins, problem.step * _LAST_STEP ** (spent / problem.budget))
+    moved = problem.low + abs(moved - problem.low)  # Clipping would often repeat a point.
     moved = np.where(rng.random(points.shape) < _FLOOR_CHANCE, problem.low, moved)
     return np.clip(np.where(changed, moved, points), problem.low, problem.high)
 

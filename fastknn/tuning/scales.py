@@ -85,7 +85,7 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Genetic: how many of them survive and breed.
     crossover_rate : float, default=0.7
         Genetic: the chance that a child blends two parents, instead of copying one.
-    temperature : float, default=0.002
+    temperature : float, default=0.01
         Annealing: the first temperature, as a share of the better start's error.
     cooling : float, default=0.99
         Annealing: the factor on the temperature after each step.
@@ -133,7 +133,7 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         population_size: int = 16,
         elite_size: int = 4,
         crossover_rate: float = 0.7,
-        temperature: float = 0.002,
+        temperature: float = 0.01,
         cooling: float = 0.99,
         n_jobs: int | None = None,
     ) -> None:

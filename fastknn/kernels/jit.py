@@ -6,6 +6,7 @@ named after all kernel sources, the compiler settings and the signature.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 from collections.abc import Callable
@@ -14,11 +15,13 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils
+from numba.core import cgutils, compiler
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.extending import intrinsic, overload
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -32,7 +35,6 @@ _OPTIONS = {
     "fastmath": False,
     "no_cfunc_wrapper": True,
 }
-_INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _TARGET = cpu_target.target_context.codegen().magic_tuple()
 CPU_FEATURES = frozenset(_TARGET[2].split(","))
@@ -72,15 +74,6 @@ class _BuildCache(NullCache):
             files.save_overload(sig, data)
 
 
-class _Helper(CPUDispatcher):
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        # numba would compile one more copy for each constant that is passed.
-        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
-
-    def __call__(self, *args: Any) -> Any:
-        raise TypeError(f"{self.__name__} can only be called from a kernel")
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first call, a function that Python calls. Its name must be unique."""
     dispatcher = CPUDispatcher(function, targetoptions=dict(_OPTIONS))
@@ -88,23 +81,57 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+class _HelperLibrary(JITCodeLibrary):
+    """Code that is only ever linked into a kernel.
+
+    numba would optimise it and make machine code of it, at every level of nesting.
+    """
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def _build_helper(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    flags, context = compiler.Flags(), cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, _OPTIONS)
+    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_rewrites = True
+    library = _HelperLibrary(context.codegen(), function.__name__)
+    return compiler.compile_extra(
+        context.typing_context, context, function, argument_types, None, flags, {}, library
+    )
+
+
+def _register(name: Callable[..., Any], choose: Callable[..., Any]) -> Any:
+    """Let kernels call `name`, and run the function that `choose` gives for the argument types."""
+
+    class Typing(AbstractTemplate):
+        key = name
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            # Without `unliteral`, there would be one more build for each constant that is passed.
+            return _build_helper(choose(args), tuple(map(numba.types.unliteral, args))).signature
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        build = _build_helper(choose(signature.args), signature.args)
+        context.add_linking_libs([build.library])
+        return context.call_internal(builder, build.fndesc, signature, args)
+
+    infer_global(name, numba.types.Function(Typing))
+    lower_builtin(name, numba.types.VarArg(numba.types.Any))(emit)
+    return name
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it. Its name must be unique."""
-    return _Helper(function, targetoptions=dict(_INLINED))
+    return _register(function, lambda _: function)
 
 
 def variants(functions: dict[type, Callable[..., Any]]) -> Any:
-    """A helper that is one of `functions`, by the NamedTuple class of its first argument.
-
-    Only the variant that a kernel uses is compiled.
-    """
-
-    def chosen(*args: Any) -> Any:
-        raise TypeError("variants can only be called from a kernel")
-
-    options = {name: value for name, value in _INLINED.items() if name != "nopython"}
-    overload(chosen, options, strict=False)(lambda *args: functions[args[0].instance_class])
-    return chosen
+    """A helper that is one of `functions`, by the NamedTuple class of its first argument."""
+    return _register(lambda: None, lambda args: functions[args[0].instance_class])
 
 
 def address_of(compiled: Any, *argument_types: Any) -> int:

@@ -15,9 +15,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fastknn.kernels.jit import CPU_FEATURES, Array, helper
+from fastknn.kernels.jit import CPU_FEATURES, Array, helper, instruction
 from fastknn.kernels.lanes import lane_max, lane_numbers, lane_sum, zero_tile, zeros8, zeros16
 from fastknn.kernels.memory import load8, load16, spread, store
 from fastknn.kernels.vector import (
@@ -56,7 +55,7 @@ def _pairs_of(builder: Any, name: str, operand: Any, result: Any, a: Any, b: Any
 _BYTES, _SHORTS = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
 
 
-@intrinsic
+@instruction
 def _byte_products(typing: Any, unsigned: Any, signed: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rows = builder.extract_value(args[1], 0)
@@ -67,7 +66,7 @@ def _byte_products(typing: Any, unsigned: Any, signed: Any) -> Any:
     return Vector(types.int16, 2 * TILE_ROWS, unsigned.height)(unsigned, signed), generate
 
 
-@intrinsic
+@instruction
 def _add_halves(typing: Any, sums: Any) -> Any:
     words = Vector(types.int32, TILE_ROWS, TILE_QUERIES)
 

@@ -1,8 +1,8 @@
 """The collector: what every engine searches for.
 
 An engine calls `begin`, prunes with the `reach` of the query's line, and `offer`s the rows that it
-cannot rule out. The collector measures them exactly, and keeps either the k nearest
-or all within a radius.
+cannot rule out, until it calls `finish`. The collector measures those rows exactly, and keeps
+either the k nearest or all within a radius.
 """
 
 import math
@@ -80,21 +80,19 @@ def _log(goal: Within, lists: Lists, line: int, query: int) -> None:
 
 
 def _report(goal: Nearest, lists: Lists, line: int, query: int) -> None:
-    start = line * lists.rows.shape[1]
+    start, state = line * lists.rows.shape[1], lists.states[line]
+    if state.count != goal.k or state.limit == np.inf:
+        keep_nearest(lists, line, goal.k)
     for place in range(goal.k):
         put(goal.distances, query * goal.k + place, item(lists.distances, start + place))
         put(goal.rows, query * goal.k + place, item(lists.rows, start + place))
-    if lists.states[line].count < goal.k:
+    if state.count < goal.k:
         put(goal.rows, (query + 1) * goal.k - 1, -1)
-
-
-def _logged_already(goal: Within, lists: Lists, line: int, query: int) -> None:
-    pass
 
 
 _first_limit = variants({Nearest: _no_limit, Within: _radius})
 _settle = variants({Nearest: _trim, Within: _log})
-_deliver = variants({Nearest: _report, Within: _logged_already})
+_deliver = variants({Nearest: _report, Within: _log})
 
 
 @helper
@@ -113,11 +111,8 @@ def begin(collector: Collector, line: int, query: int, length: float) -> None:
 
 
 @helper
-def offer(collector: Collector, line: int, query: int, ids: Array, count: int, last: bool) -> None:
-    """Measure the first `count` of `ids`, which it may overwrite, and update the line's `reach`.
-
-    The `last` offer of a query also delivers its answer.
-    """
+def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """Measure the first `count` of `ids`, which it may overwrite, and update the line's `reach`."""
     source, lists, goal = collector.source, collector.lists, collector.goal
     state, copied = lists.states[line], len(source.first_copy) > 0
     own = collector.own[query] if len(collector.own) else -1
@@ -144,26 +139,31 @@ def offer(collector: Collector, line: int, query: int, ids: Array, count: int, l
         stale = state.count > goal.k + goal.k // 16 or (
             state.count >= goal.k and state.limit == np.inf
         )
-        if at < count or last or stale:
+        if at < count or stale:
             _settle(goal, lists, line, query)
             state.reach = _reach(collector.margins, state.limit, state.slack)
         if at == count:
             break
-    if last:
-        _deliver(goal, lists, line, query)
+
+
+@helper
+def finish(collector: Collector, line: int, query: int) -> None:
+    """Deliver the answer of a query."""
+    _deliver(collector.goal, collector.lists, line, query)
 
 
 @kernel
-def offer_all(collector: Collector, ids: Array, first: int, stop: int) -> None:
-    """Answer queries first:stop with no filter. `ids` is scratch space."""
+def offer_all(collector: Collector, ids: Array) -> None:
+    """Answer the queries with no filter. `ids` is scratch space."""
     rows = len(collector.source.raw)
-    for query in range(first, stop):
+    for query in range(len(collector.queries)):
         begin(collector, 0, query, 0.0)
         for start in range(0, rows, len(ids)):
             count = min(len(ids), rows - start)
             for at in range(count):
                 put(ids, at, start + at)
-            offer(collector, 0, query, ids, count, start + count == rows)
+            offer(collector, 0, query, ids, count)
+        finish(collector, 0, query)
 
 
 @kernel

@@ -88,7 +88,7 @@ _encode = variants(
 
 @helper
 def _encode_point(panel: Panel, cell: int, points: Points, point: int, to: Any) -> Any:
-    """Write a point's words; return its squared terms, its step, and its error and length in steps."""
+    """Write a point's words. Return its squares, its step, and its error and length in steps."""
     at = point * points.heads.shape[1]
     square, step, error = _encode(panel.filter, points.heads, at, panel, cell, to)
     shrunk = square * (1 - (2 * panel.origins.shape[1] + 32) * ROUNDING)

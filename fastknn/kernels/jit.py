@@ -129,9 +129,14 @@ def helper(function: Callable[..., Any]) -> Any:
     return _register(function, lambda _: function)
 
 
-def variants(functions: dict[type, Callable[..., Any]]) -> Any:
+def variants(functions: dict[type, Any]) -> Any:
     """A helper that is one of `functions`, by the NamedTuple class of its first argument."""
     return _register(lambda: None, lambda args: functions[args[0].instance_class])
+
+
+def instruction(define: Callable[..., Any]) -> Any:
+    """Let kernels call LLVM code. From types, `define` gives a signature and a generator."""
+    return intrinsic(define)
 
 
 def address_of(compiled: Any, *argument_types: Any) -> int:
@@ -142,7 +147,7 @@ def address_of(compiled: Any, *argument_types: Any) -> int:
     return int(build.library.get_pointer_to_function(build.fndesc.llvm_func_name))
 
 
-@intrinsic
+@instruction
 def call_at(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a kernel that returns nothing, with a tuple of exactly the types it was built for."""
 

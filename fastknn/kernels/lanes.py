@@ -7,8 +7,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from fastknn.kernels.jit import instruction
 from fastknn.kernels.vector import (
     I32,
     TILE_QUERIES,
@@ -28,33 +28,38 @@ def _constant(vector: Vector, values: Any) -> Any:
     return vector(), lambda *_: value
 
 
-@intrinsic
+@instruction
 def lane_numbers(typing: Any) -> Any:
     """0 to 7, in int32."""
     return _constant(Vector(types.int32, 8), list(range(8)))
 
 
-@intrinsic
+@instruction
+def lane_numbers16(typing: Any) -> Any:
+    return _constant(Vector(types.int32, 16), list(range(16)))
+
+
+@instruction
 def zeros8(typing: Any) -> Any:
     return _constant(Vector(types.float32, 8), None)
 
 
-@intrinsic
+@instruction
 def zeros16(typing: Any) -> Any:
     return _constant(Vector(types.float32, 16), None)
 
 
-@intrinsic
+@instruction
 def zero_doubles(typing: Any) -> Any:
     return _constant(Vector(types.float64, 8), None)
 
 
-@intrinsic
+@instruction
 def zero_tile(typing: Any) -> Any:
     return _constant(Vector(types.float32, TILE_ROWS, TILE_QUERIES), None)
 
 
-@intrinsic
+@instruction
 def lane(typing: Any, vector: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.extract_element(builder.extract_value(args[0], 0), args[1])
@@ -75,22 +80,22 @@ def _reduction(combine: Callable[..., Any], vector: Any) -> Any:
     return vector.dtype(vector), lambda _, builder, __, args: fold(combine, builder, args[0])
 
 
-@intrinsic
+@instruction
 def lane_sum(typing: Any, vector: Any) -> Any:
     return _reduction(ir.IRBuilder.fadd, vector)
 
 
-@intrinsic
+@instruction
 def lane_min(typing: Any, vector: Any) -> Any:
     return _reduction(emit_minimum, vector)
 
 
-@intrinsic
+@instruction
 def lane_max(typing: Any, vector: Any) -> Any:
     return _reduction(emit_maximum, vector)
 
 
-@intrinsic
+@instruction
 def bits(typing: Any, mask: Any) -> Any:
     """A bit for each lane that is true, in any line."""
 
@@ -101,12 +106,12 @@ def bits(typing: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
-@intrinsic
+@instruction
 def bit_count(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-@intrinsic
+@instruction
 def lowest_bit(typing: Any, value: Any) -> Any:
     """The place of the lowest set bit, or 64."""
     defined = ir.IntType(1)(0)
@@ -118,7 +123,7 @@ _ORDERS = bytearray(
 )
 
 
-@intrinsic
+@instruction
 def to_front(typing: Any, vector: Any, chosen: Any) -> Any:
     """The lanes whose bit is set in the 8 bits `chosen`, then the others, each in order."""
 

@@ -14,3 +14,13 @@ def all_measurable(values: Array) -> bool:
     for at in range(values.size):
         good &= abs(flat[at]) <= LARGEST_VALUE
     return good
+
+
+@kernel
+def largest_angles(places: Array) -> tuple[float, float]:
+    """The largest latitude and the largest longitude, whatever their signs."""
+    latitude = longitude = 0.0
+    for row in range(len(places)):
+        latitude = max(latitude, abs(float(places[row, 0])))
+        longitude = max(longitude, abs(float(places[row, 1])))
+    return latitude, longitude

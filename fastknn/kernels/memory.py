@@ -8,9 +8,9 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
+from fastknn.kernels.jit import instruction
 from fastknn.kernels.vector import I32, TILE_QUERIES, TILE_ROWS, Vector, broadcast, call_llvm
 
 _STACK_SIZE = 128
@@ -35,17 +35,17 @@ def _load(array: Any, lanes: int) -> Any:
     return vector(array, types.intp), generate
 
 
-@intrinsic
+@instruction
 def load8(typing: Any, array: Any, at: Any) -> Any:
     return _load(array, 8)
 
 
-@intrinsic
+@instruction
 def load16(typing: Any, array: Any, at: Any) -> Any:
     return _load(array, 16)
 
 
-@intrinsic
+@instruction
 def item(typing: Any, array: Any, at: Any) -> Any:
     """One value, without the test for a negative index that numba's indexing makes."""
 
@@ -55,7 +55,7 @@ def item(typing: Any, array: Any, at: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
-@intrinsic
+@instruction
 def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
     """Write what `item` reads."""
 
@@ -65,13 +65,13 @@ def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.none(array, types.intp, array.dtype), generate
 
 
-@intrinsic
+@instruction
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector of the array's dtype."""
     return types.none(array, types.intp, vector), _store(array, vector)
 
 
-@intrinsic
+@instruction
 def store_tile(typing: Any, array: Any, at: Any, tile: Any, stride: Any) -> Any:
     """Write the lines of a tile, `stride` apart."""
     return types.none(array, types.intp, tile, types.intp), _store(array, tile)
@@ -88,7 +88,7 @@ def _store(array: Any, vector: Any) -> Any:
     return generate
 
 
-@intrinsic
+@instruction
 def spread(typing: Any, array: Any, at: Any, stride: Any) -> Any:
     """A tile whose lines each repeat one value. The values lie `stride` apart."""
 
@@ -103,7 +103,7 @@ def spread(typing: Any, array: Any, at: Any, stride: Any) -> Any:
     return Vector(array.dtype, TILE_ROWS, TILE_QUERIES)(array, types.intp, types.intp), generate
 
 
-@intrinsic
+@instruction
 def sample16(typing: Any, array: Any, at: Any, count: Any) -> Any:
     """16 evenly spaced values of the `count` that start at `at`."""
     vector = Vector(array.dtype, 16)
@@ -119,7 +119,7 @@ def sample16(typing: Any, array: Any, at: Any, count: Any) -> Any:
     return vector(array, types.intp, types.intp), generate
 
 
-@intrinsic
+@instruction
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Ask for the cache line of a value that will be read soon."""
 
@@ -138,7 +138,7 @@ def _array_at(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> A
     return array._getvalue()
 
 
-@intrinsic
+@instruction
 def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
     """An array of bytes as a flat array of `dtype`."""
     kind = types.Array(dtype.dtype, 1, "C", readonly=True)
@@ -151,7 +151,7 @@ def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
     return kind(raw, dtype), generate
 
 
-@intrinsic
+@instruction
 def small_stack(typing: Any) -> Any:
     """128 integers that live until the calling function returns."""
     kind, index = types.Array(types.int64, 1, "C"), ir.IntType(64)

@@ -7,8 +7,8 @@ scan accumulates: the squared length for `Squares`, and the length itself for th
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.extending import intrinsic
 
+from fastknn.kernels.jit import instruction
 from fastknn.kernels.lanes import fold
 from fastknn.kernels.vector import (
     I32,
@@ -59,7 +59,7 @@ def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
     return operands[0](norm, *[operands[0]] * len(operands)), on_scalars
 
 
-@intrinsic
+@instruction
 def accumulate(typing: Any, norm: Any, total: Any, gap: Any) -> Any:
     """The power `total`, with one more coordinate `gap`."""
 
@@ -71,19 +71,19 @@ def accumulate(typing: Any, norm: Any, total: Any, gap: Any) -> Any:
     return _on_lines(emit, norm, total, gap)
 
 
-@intrinsic
+@instruction
 def to_length(typing: Any, norm: Any, power: Any) -> Any:
     squared = norm.instance_class is Squares
     return _on_lines(lambda ir_, x: call_float(ir_, "sqrt", x) if squared else x, norm, power)
 
 
-@intrinsic
+@instruction
 def to_power(typing: Any, norm: Any, length: Any) -> Any:
     squared = norm.instance_class is Squares
     return _on_lines(lambda ir_, x: ir_.fmul(x, x) if squared else x, norm, length)
 
 
-@intrinsic
+@instruction
 def join_lanes(typing: Any, norm: Any, powers: Any) -> Any:
     """The power of the whole, from the powers of the parts that each lane accumulated."""
     return powers.dtype(norm, powers), lambda _, ir_, __, args: fold(_combine(norm), ir_, args[1])

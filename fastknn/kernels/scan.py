@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, begin, offer
+from fastknn.kernels.collector import Collector, begin, finish, offer
 from fastknn.kernels.filters import Encoded, Panel, Points, encode_query, tile_bounds, tile_limit
 from fastknn.kernels.jit import Array, helper, kernel
 from fastknn.kernels.lanes import bits
@@ -21,9 +21,8 @@ _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache
 
 
 class Effort(NamedTuple):
-    """How much of each worst case a search allows for. All ones make it exact."""
+    """How much of each worst case the filter allows for. Ones make it exact."""
 
-    cells: float  # The share of the reach within which cells are scanned.
     error: float  # The share of the bytes' error bound.
     rest: float  # The cosine that is assumed between two rests.
 
@@ -34,6 +33,7 @@ class Batch(NamedTuple):
     lengths: Array  # Of the whole points.
     bounds: Array  # (query, cell): at most the distance to its rows; NaN once it needs no scan.
     spans: Array  # A typical distance, that orders the cells until the reach is shorter.
+    rounds: Array  # Rising shares of the reach.
     effort: Effort
 
 
@@ -48,21 +48,28 @@ class Scratch(NamedTuple):
 
 @kernel
 def bound_cells(
-    table: Array, homes: Array, radii: Array, gaps: Array, rounding: float, unit: float
+    table: Array,
+    homes: Array,
+    spans: Array,
+    radii: Array,
+    gaps: Array,
+    rounding: float,
+    unit: float,
 ) -> None:
     """Turn each query's squared distances to the centres into bounds on the cells' rows.
 
     No row is nearer than its centre less the cell's radius. And rows sit with their nearest centre,
     so they lie beyond the plane halfway along the gap to the centre of the query's home. Every
     float32 sum here, and those that chose the rows' centres, errs by the share `rounding` at most.
-    A neighbour's distances to the two centres are at most twice the query's to the farther one, if
-    the bound matters at all, so the plane's place is off by under 10 `rounding` times that, squared.
+    Where the bound matters, a neighbour is at most twice as far from either centre as the query is
+    from the cell's. So the difference of squares errs by under 10 `rounding` times the larger one.
     """
     width, low, high = table.shape[1], np.float32(1 - rounding), np.float32(1 + rounding)
     lower, walls = np.float32(1 - 10 * rounding), len(gaps) > 0
     for query in range(len(homes)):
-        start, home = query * width, homes[query]
+        start, home = query * width, min(homes[query], len(radii) - 1)
         nearest = item(table, start + home)
+        spans[query] = math.sqrt(nearest) + radii[home]
         for cell in range(len(radii)):
             square = item(table, start + cell)
             bound = math.sqrt(square) * low - item(radii, cell) * high
@@ -142,7 +149,7 @@ def _scan_cell(
                     reach = states[query].reach
                     if len(sketches.codes) and reach < np.inf:
                         chosen = _sift(sketches, batch.points, query, shortlist.ids, chosen, reach)
-                    offer(collector, query, query, shortlist.ids, chosen, False)
+                    offer(collector, query, query, shortlist.ids, chosen)
                     limit = tile_limit(panel.filter, encoded, first + line, states[query].reach)
                     end = keep_between(shortlist, start, end, cut, limit, start)
                     share *= 2
@@ -156,7 +163,6 @@ def scan_cells(
     batch: Batch,
     collector: Collector,
     scratch: Scratch,
-    rounds: Array,
     step: int,
     budget: int,
 ) -> tuple[int, int]:
@@ -165,34 +171,29 @@ def scan_cells(
     Each round visits every cell, for the queries whose bound on it is within that round's share of
     their reach. Near cells thus come first, and shorten the reach for the others.
     """
-    states, cells, effort = collector.lists.states, len(panel.origins), batch.effort
+    states, cells, rounds = collector.lists.states, len(panel.origins), batch.rounds
+    queries, work, width = len(batch.lengths), 0, batch.points.shape[1]
     if step == 0:
-        for query in range(len(batch.lengths)):
+        for query in range(queries):
             begin(collector, query, query, batch.lengths[query])
-    work, width = 0, batch.points.shape[1]
     while step < len(rounds) * cells:
-        cell, count, last = step % cells, 0, step // cells == len(rounds) - 1
-        share = rounds[step // cells] * effort.cells
-        for query in range(len(batch.lengths)):
+        cell, turn, count = step % cells, step // cells, 0
+        for query in range(queries):
             at, reach = query * batch.bounds.shape[1] + cell, states[query].reach
-            if item(batch.bounds, at) <= share * (
-                reach if last else min(reach, batch.spans[query])
-            ):
+            if turn < len(rounds) - 1:
+                reach = min(reach, batch.spans[query])
+            if item(batch.bounds, at) <= rounds[turn] * reach:
                 put(batch.bounds, at, np.nan)
                 scratch.queries[count] = query
-                shares = (effort.error, effort.rest)
-                encode_query(panel, cell, batch.heads, query, scratch.encoded, count, shares)
+                encode_query(panel, cell, batch.heads, query, scratch.encoded, count, batch.effort)
                 count += 1
-        passed = _scan_cell(panel, sketches, cell, count, batch, collector, scratch)
-        blocks = panel.first_block[cell + 1] - panel.first_block[cell]
-        work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 4 + 32)
+        if count:
+            passed = _scan_cell(panel, sketches, cell, count, batch, collector, scratch)
+            blocks = panel.first_block[cell + 1] - panel.first_block[cell]
+            work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 4 + 32)
         step += 1
         if work > budget:
             return step, work
+    for query in range(queries):
+        finish(collector, query, query)
     return 0, work
-
-
-@kernel
-def finish_queries(collector: Collector, ids: Array) -> None:
-    for query in range(len(collector.queries)):
-        offer(collector, query, query, ids, 0, True)

@@ -34,14 +34,14 @@ class Margins(NamedTuple):
 
 @kernel
 def embed_rows(
-    rows: Array, centre: Array, scales: Array, out: Array, row_step: int, column_step: int
+    rows: Array, centre: Array, scales: Array, out: Array, at: int, row_step: int, column_step: int
 ) -> None:
-    """Write the point of each row into `out`, whose layout the two steps give."""
+    """Write the point of each row into `out` from `at`, in the layout that the steps give."""
     width = rows.shape[1]
     for row in range(rows.shape[0]):
         for j in range(width):
             value = (np.float64(item(rows, row * width + j)) - item(centre, j)) * item(scales, j)
-            put(out, row * row_step + j * column_step, min(max(value, -CLAMP), CLAMP))
+            put(out, at + row * row_step + j * column_step, min(max(value, -CLAMP), CLAMP))
 
 
 @helper

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.lanes import bit_count, bits, lane
+from fastknn.kernels.lanes import lane, lane_numbers16
 from fastknn.kernels.memory import item, load16, put, small_stack
+from fastknn.kernels.vector import convert, reinterpret, where
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
@@ -33,10 +34,15 @@ def new_lists(lines: int, k: int) -> Lists:
 
 
 @helper
+def _before(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
+
+
+@helper
 def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, weight: float) -> None:
     """Put the `k` smallest of entries start:stop first, in order of (weight * distance, row).
 
-    A quicksort that skips what lies past `k`, and has no branch that depends on the values.
+    A quicksort that skips what lies past `k`, and partitions without branches.
     """
     stack, depth, wanted, seed = small_stack(), 0, start + k, stop
     while True:
@@ -46,12 +52,11 @@ def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, wei
             pivot, pivot_row = item(distances, chosen), item(rows, chosen)
             put(distances, chosen, item(distances, start))
             put(rows, chosen, item(rows, start))
-            middle, bar = start, weight * pivot  # The pivot's place stays empty, at `middle`.
+            middle, bar = start, weight * pivot
             for at in range(start + 1, stop):
                 distance, row = item(distances, at), item(rows, at)
-                key = weight * distance
                 # Entries equal to the pivot go to alternate sides.
-                less = (key < bar) | ((key == bar) & (row < pivot_row + (at & 1)))
+                less = _before(weight * distance, row, bar, pivot_row + (at & 1))
                 put(distances, at, item(distances, middle + 1))
                 put(rows, at, item(rows, middle + 1))
                 put(distances, middle + 1, distance)
@@ -76,18 +81,36 @@ def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, wei
 
 @helper
 def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: float) -> None:
-    """Sort up to 16 entries: each goes to the place that is its count of smaller entries."""
+    """Sort up to 16 entries.
+
+    Each goes to the place that is its count of smaller entries, judged in float32. An insertion
+    sort then mends the near ties, which are few.
+    """
     all_distances, all_rows = load16(distances, start), load16(rows, start)
-    keys, real, taken = all_distances * weight, (1 << count) - 1, 0
+    if weight:
+        rough = reinterpret(convert(all_distances, np.float32), np.int32)
+    else:
+        rough = convert(all_rows, np.int32)
+    # Four low bits make the keys distinct, and lanes past the end come last.
+    numbers = lane_numbers16()
+    keys = (where(numbers < count, rough, 2**31 - 1) & -16) | numbers
+    places = numbers & 0
     for number in range(count):
-        distance, row = lane(all_distances, number), lane(all_rows, number)
-        key = weight * distance
-        place = bit_count(bits((keys < key) | ((keys == key) & (all_rows < row))) & real)
-        while taken >> place & 1:
-            place += 1
-        taken |= 1 << place
-        put(distances, start + place, distance)
-        put(rows, start + place, row)
+        places = places + convert(keys > lane(keys, number), np.int32)
+    for number in range(count):
+        put(distances, start + lane(places, number), lane(all_distances, number))
+        put(rows, start + lane(places, number), lane(all_rows, number))
+    for at in range(start + 1, start + count):
+        distance, row, to = item(distances, at), item(rows, at), at
+        while to > start:
+            other, other_row = item(distances, to - 1), item(rows, to - 1)
+            if not _before(weight * distance, row, weight * other, other_row):
+                break
+            put(distances, to, other)
+            put(rows, to, other_row)
+            to -= 1
+            put(distances, to, distance)
+            put(rows, to, row)
 
 
 @helper
@@ -101,7 +124,7 @@ def clear(lists: Lists, line: int, limit: float) -> None:
 def append(lists: Lists, line: int, distance: float, row: int) -> bool:
     """Add a row if it beats the line's limit. The line must not be `full`."""
     state = lists.states[line]
-    if distance > state.limit or (distance == state.limit and row > state.last_row):
+    if not _before(distance, row, state.limit, state.last_row):
         return False
     at = line * lists.rows.shape[1] + state.count
     put(lists.distances, at, distance)

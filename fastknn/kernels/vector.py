@@ -11,7 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from fastknn.kernels.jit import instruction
 
 # 6 x 16 sums fill 12 of AVX2's 16 registers, and leave the rest for operands.
 TILE_QUERIES = 6
@@ -137,38 +139,38 @@ def emit_add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
     return builder.fadd(total, builder.fmul(a, b))
 
 
-@intrinsic
+@instruction
 def add_product(typing: Any, total: Any, a: Any, b: Any) -> Any:
     """`total + a * b`."""
     return lanewise(emit_add_product, total, a, b)
 
 
-@intrinsic
+@instruction
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     return lanewise(emit_maximum, a, b)
 
 
-@intrinsic
+@instruction
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     return lanewise(emit_minimum, a, b)
 
 
-@intrinsic
+@instruction
 def absolute(typing: Any, a: Any) -> Any:
     return lanewise(lambda builder, line: call_float(builder, "fabs", line), a)
 
 
-@intrinsic
+@instruction
 def rounded(typing: Any, a: Any) -> Any:
     return lanewise(lambda builder, line: call_float(builder, "rint", line), a)
 
 
-@intrinsic
+@instruction
 def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return lanewise(lambda builder, *lines: builder.select(*lines), mask, a, b)
 
 
-@intrinsic
+@instruction
 def convert(typing: Any, vector: Any, to: Any) -> Any:
     """The same values in another dtype. A true lane of a mask becomes 1."""
     source, result = vector.dtype, Vector(to.dtype, vector.lanes, vector.height)
@@ -183,7 +185,7 @@ def convert(typing: Any, vector: Any, to: Any) -> Any:
     return result(vector, to), _recast(step, result)
 
 
-@intrinsic
+@instruction
 def reinterpret(typing: Any, vector: Any, to: Any) -> Any:
     """The same bits as lanes of another dtype."""
     lanes = vector.lanes * vector.dtype.bitwidth // to.dtype.bitwidth

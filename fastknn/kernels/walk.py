@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, begin, offer
+from fastknn.kernels.collector import Collector, begin, finish, offer
 from fastknn.kernels.jit import Array, helper, kernel, variants
 from fastknn.kernels.lanes import bits, lane, lane_min, lane_numbers, zeros8
 from fastknn.kernels.memory import item, load8, put, store
@@ -144,9 +144,10 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
                 count = keep_between(shortlist, 0, count, -1.0, limit, 0)
             checked = count
         if depth < 0 or count > walk.room:
-            offer(collector, 0, query, shortlist.ids, count, depth < 0)
+            offer(collector, 0, query, shortlist.ids, count)
             work += 8 * count
             limit, count, checked = min(limit, to_power(norm, state.reach)), 0, 0
+    finish(collector, 0, query)
     return work
 
 

@@ -7,14 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
-from fastknn.search.archive import (
-    VERSION,
-    Archive,
-    check_version,
-    read_archive,
-    reporting_damage,
-    write_archive,
-)
 from fastknn.search.checks import (
     MOST_RESULTS,
     as_matrix,
@@ -22,6 +14,7 @@ from fastknn.search.checks import (
     check_result_size,
     checked_rows,
 )
+from fastknn.search.engines.planner import build_structure
 from fastknn.search.growth import GrowingRows
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import (
@@ -30,10 +23,17 @@ from fastknn.search.options import (
     checked_row_numbers,
     checked_settings,
 )
-from fastknn.search.planner import build_structure
 from fastknn.search.searcher import Request, Searcher
 from fastknn.search.snapshot import live_numbers, live_rows
-from fastknn.search.storage import pack_index, unpack_index
+from fastknn.search.storage.archive import (
+    VERSION,
+    Archive,
+    check_version,
+    read_archive,
+    reporting_damage,
+    write_archive,
+)
+from fastknn.search.storage.durable import pack_index, unpack_index
 from fastknn.search.threads import check_n_jobs
 
 _USUAL_IN_RADIUS = 10  # Stands in for k when the work of a radius query is counted.

@@ -10,16 +10,16 @@ import numpy as np
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.lloyd import squares_to_centres
 from fastknn.kernels.norms import Squares
-from fastknn.search.cells import default_filter, plain_cells
 from fastknn.search.checks import as_matrix, check_count, checked_rows
-from fastknn.search.copies import NO_COPIES
-from fastknn.search.lloyd import lloyd_step, means
+from fastknn.search.engines.cells import default_filter, plain_cells
+from fastknn.search.engines.copies import NO_COPIES
+from fastknn.search.engines.lloyd import lloyd_step, means
+from fastknn.search.engines.space import embed, fit_space
+from fastknn.search.engines.structure import Structure
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import seed_of
 from fastknn.search.searcher import Request, Searcher
-from fastknn.search.space import embed, fit_space
-from fastknn.search.structure import Structure
-from fastknn.search.tables import SPARE_ROWS, as_panel, nearest_centres, table
 from fastknn.search.threads import check_n_jobs, run_spans
 
 # From this many values in the centres, an 8-bit search among them beats a float32 table.
@@ -102,7 +102,7 @@ class _Clustering:
             cumulative = np.cumsum(odds)
             tried = np.searchsorted(cumulative, rng.random(trials + SPARE_ROWS) * cumulative[-1])
             squares = np.minimum(
-                table(Squares(), points[tried], panel)[:trials, : len(rows)], nearest
+                distance_table(points[tried], panel)[:trials, : len(rows)], nearest
             )
             best = np.einsum("ij,j->i", squares, weights).argmin()
             chosen.append(tried[best])

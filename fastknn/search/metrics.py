@@ -13,6 +13,7 @@ import numpy as np
 
 from fastknn.kernels import distance
 from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.magnitude import largest_angles
 from fastknn.kernels.norms import Maxima, Norm, Squares, Sums
 
 _EPSILON = 2.0**-52
@@ -37,10 +38,10 @@ class Metric:
     faithful: bool = True  # Whether the contract is an equality.
 
     def check_rows(self, rows: Array, name: str) -> None:
-        """Raise if the metric is not defined on `rows`."""
-        if self.name != "haversine" or not len(rows):
+        """Raise if the metric is not defined on `frozen` rows."""
+        if self.name != "haversine":
             return
-        latitude, longitude = (max(-float(x.min()), float(x.max())) for x in rows.T)
+        latitude, longitude = largest_angles(rows)
         if max(2 * latitude, longitude / 2) > math.pi * (1 + 1e-6):
             raise ValueError(
                 f"haversine takes radians, in (latitude, longitude) order, but {name} reaches "

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.search.structure import Settings
+from fastknn.search.engines.structure import Settings
 
 ALGORITHMS = ("auto", "kmeans", "kd_tree", "ball_tree", "brute")
 

@@ -7,16 +7,19 @@ import numpy as np
 
 from fastknn.kernels.jit import Array
 from fastknn.kernels.scan import Effort
-from fastknn.search.cells import EXACT
+from fastknn.search.engines.scanning import Approximation
 
-# Each step scans about an eighth more than the one before. The last is the exact search.
+# True neighbours lie in cells well within the reach, their rests point much the same way but not
+# exactly, and byte errors mostly cancel. One ladder relaxes all three, at the rates at which they
+# cost about the same recall on images, descriptors and text. Its last step is the exact search.
 LADDER = (
     *(
-        Effort(0.02 * 1.1**step, min(0.2 + step / 120, 1), min(0.3 + step / 100, 1))
-        for step in range(41)
+        Approximation(share, Effort(0.15 + share / 2, min(0.36 + share, 1.0)))
+        for share in np.geomspace(0.03, 0.95, 60).tolist()
     ),
-    EXACT,
+    Approximation(),
 )
+LEAST_WORK = 10_000  # A query with a shorter full scan has little to save but fixed costs.
 SAMPLE = 400
 CHECKED_BATCH = 1000  # From this size, a batch checks the effort on a sample of its own.
 _TOLERANCE = 0.01
@@ -34,12 +37,14 @@ def keeps_recall(found: Array, exact: Array, recall: float) -> bool:
     return bool(mean >= recall and mean - doubt >= recall - _TOLERANCE)
 
 
-def least_step(distances: Callable[[Effort], Array], recall: float, start: int | None) -> int:
+def least_step(
+    distances: Callable[[Approximation], Array], recall: float, start: int | None
+) -> int:
     """The lowest step of `LADDER` at which a sample keeps `recall`, from `start` if it is given.
 
     `distances` searches for the sample.
     """
-    exact, last = distances(EXACT), len(LADDER) - 1
+    exact, last = distances(LADDER[-1]), len(LADDER) - 1
     failed, kept, stride = -1 if start is None else start - 1, last, 1
     while kept - failed > 1:
         # A start is usually right or nearly so: stride away from it before halving.

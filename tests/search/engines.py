@@ -5,16 +5,16 @@ import numpy as np
 from fastknn.kernels.jit import frozen
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.tile import Products
-from fastknn.search.cells import default_filter
 from fastknn.search.checks import checked_rows
-from fastknn.search.clustering import cluster_cells
-from fastknn.search.copies import NO_COPIES
-from fastknn.search.head import make_head, principal_axes, widen
+from fastknn.search.engines.cells import default_filter
+from fastknn.search.engines.clustering import cluster_cells
+from fastknn.search.engines.copies import NO_COPIES
+from fastknn.search.engines.head import make_head, principal_axes, widen
+from fastknn.search.engines.planner import build_structure
+from fastknn.search.engines.space import embed, fit_space
+from fastknn.search.engines.structure import Settings, Structure
 from fastknn.search.metrics import resolve_metric
-from fastknn.search.planner import build_structure
 from fastknn.search.searcher import Searcher
-from fastknn.search.space import embed, fit_space
-from fastknn.search.structure import Settings, Structure
 
 ENGINES = ["kd_tree", "ball_tree", "brute", "kmeans", "floats", "head", "head and floats", "none"]
 

@@ -18,10 +18,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastknn import Index
-from fastknn.search import storage, structure_cache
-from fastknn.search.archive import Archive, read_archive, write_archive
 from fastknn.search.options import ALGORITHMS
 from fastknn.search.searcher import Request
+from fastknn.search.storage import cache as structure_cache
+from fastknn.search.storage import durable as storage
+from fastknn.search.storage.archive import Archive, read_archive, write_archive
 
 FIXTURES = Path(__file__).parent / "fixtures"
 X = np.random.default_rng(0).normal(size=(1000, 4))

@@ -8,14 +8,14 @@ from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.split import Balls, Boxes
 from fastknn.kernels.walk import Tree
-from fastknn.search.cells import Cells, default_filter, plain_cells
-from fastknn.search.clustering import cluster_cells
-from fastknn.search.copies import NO_COPIES, find_copies
-from fastknn.search.head import Head, make_head, one_blas_thread, principal_axes, widen
+from fastknn.search.engines.cells import Cells, default_filter, plain_cells
+from fastknn.search.engines.clustering import cluster_cells
+from fastknn.search.engines.copies import NO_COPIES, find_copies
+from fastknn.search.engines.head import Head, make_head, one_blas_thread, principal_axes, widen
+from fastknn.search.engines.space import Space, embed, fit_space
+from fastknn.search.engines.structure import Settings, Structure
+from fastknn.search.engines.tree import build_tree
 from fastknn.search.metrics import Metric
-from fastknn.search.space import Space, embed, fit_space
-from fastknn.search.structure import Settings, Structure
-from fastknn.search.tree import build_tree
 
 
 def choose_head(rows: Array, metric: Metric, space: Space, rng: np.random.Generator) -> Head | None:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from fastknn.kernels.jit import CPU_FEATURES, Array, frozen
-from fastknn.search.archive import checksum
+from fastknn.search.storage.archive import checksum
 
-_PACKAGE = Path(__file__).parents[1]
-_SOURCES = sorted([*_PACKAGE.glob("search/*.py"), *_PACKAGE.glob("kernels/*.py")])
+_PACKAGE = Path(__file__).parents[2]
+_SOURCES = sorted([*_PACKAGE.glob("search/**/*.py"), *_PACKAGE.glob("kernels/*.py")])
 _CPU = repr((platform.machine(), sorted(CPU_FEATURES)))
 STAMP = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES)) + _CPU.encode()).hexdigest()
 _PREFIX = "cache."
@@ -24,8 +24,9 @@ _PREFIX = "cache."
 @functools.cache
 def _classes() -> dict[str, Any]:
     """The only classes that a cache can name: the NamedTuples of the stamped sources."""
-    names = (f"fastknn.{p.parent.name}.{p.stem}" for p in _SOURCES if p.stem != "__init__")
-    members = (value for name in names for value in vars(importlib.import_module(name)).values())
+    names = (".".join(p.relative_to(_PACKAGE.parent).with_suffix("").parts) for p in _SOURCES)
+    modules = (importlib.import_module(name.removesuffix(".__init__")) for name in names)
+    members = (value for module in modules for value in vars(module).values())
     return {_class_name(c): c for c in members if isinstance(c, type) and hasattr(c, "_fields")}
 
 

@@ -20,8 +20,8 @@ from fastknn.kernels.filters import Points
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING
 from fastknn.kernels.space import Margins
-from fastknn.kernels.tile import SEGMENT, Products
-from fastknn.search.tables import as_panel, table
+from fastknn.kernels.tile import SEGMENT
+from fastknn.search.engines.tables import as_panel, product_table
 
 
 class Head(NamedTuple):
@@ -91,7 +91,7 @@ def project(points: Array, head: Head | None) -> Points:
     rests = np.zeros((len(points), 2), np.float32)
     if head is None:
         return Points(points, frozen(rests))
-    heads = table(Products(), points, head.axes)
+    heads = product_table(points, head.axes)
     if head.has_rest:
         whole = squared_lengths(points)
         doubt = whole * np.float32(3 * head.rounding + 2 * (points.shape[1] + 8) * ROUNDING)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from fastknn.kernels.walk import Tree
-from fastknn.search.cells import Cells
-from fastknn.search.copies import Copies
-from fastknn.search.space import Space
+from fastknn.search.engines.cells import Cells
+from fastknn.search.engines.copies import Copies
+from fastknn.search.engines.space import Space
 
 
 class Settings(NamedTuple):

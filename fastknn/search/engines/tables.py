@@ -6,7 +6,7 @@ from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.tile import Products, fill_table, least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
-from fastknn.search.space import padded
+from fastknn.search.engines.space import aligned, padded
 
 SPARE_ROWS = TILE_QUERIES - 1
 _TABLE_VALUES = 2**16  # A table of this size stays in a core's own cache.
@@ -16,15 +16,26 @@ def as_panel(points: Array, fill: float) -> Array:
     """Unpadded points as a panel, with `fill` in the places of a last block that have no point."""
     whole = np.full((padded(len(points), TILE_ROWS), points.shape[1]), fill, np.float32)
     whole[: len(points)] = points
-    return frozen(whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1))
+    panel = aligned((len(whole) // TILE_ROWS, points.shape[1], TILE_ROWS))
+    panel[...] = whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1)
+    return frozen(panel)
 
 
-def table(kind: Products | Squares, points: Array, panel: Array) -> Array:
+def _table(kind: Products | Squares, points: Array, panel: Array) -> Array:
     """A line for each of `points`, and a column for each place of the panel. Spare rows stay."""
     out = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
     out[-SPARE_ROWS:] = 0
     fill_table(kind, frozen(points), panel, out)
     return out
+
+
+def product_table(points: Array, panel: Array) -> Array:
+    return _table(Products(), points, panel)
+
+
+def distance_table(points: Array, panel: Array) -> Array:
+    """Squared distances."""
+    return _table(Squares(), points, panel)
 
 
 def nearest_centres(points: Array, centres: Array) -> tuple[Array, Array]:
@@ -33,6 +44,6 @@ def nearest_centres(points: Array, centres: Array) -> tuple[Array, Array]:
     labels, squares = np.empty(count, np.int32), np.empty(count, np.float32)
     step = padded(max(48, _TABLE_VALUES // (len(centres) * TILE_ROWS)), TILE_QUERIES)
     for start in range(0, count, step):
-        distances = table(Squares(), points[start : start + step + SPARE_ROWS], centres)
+        distances = distance_table(points[start : start + step + SPARE_ROWS], centres)
         least_columns(distances, labels[start : start + step], squares[start : start + step])
     return labels, squares

@@ -6,14 +6,13 @@ import numpy as np
 
 from fastknn.kernels.filters import Filter, Points
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import Squares
 from fastknn.kernels.sketch import Sketches, sketch_points
-from fastknn.search.cells import NO_SKETCHES, Cells, Clusters, pack
-from fastknn.search.head import Head, project
-from fastknn.search.lloyd import lloyd_step, means
+from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
+from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.lloyd import lloyd_step, means
+from fastknn.search.engines.space import Space, embed, new_points, padded
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
 from fastknn.search.metrics import Metric
-from fastknn.search.space import Space, embed, new_points, padded
-from fastknn.search.tables import SPARE_ROWS, as_panel, nearest_centres, table
 from fastknn.search.threads import run_spans
 
 _ROWS_A_CENTRE = 40
@@ -59,7 +58,7 @@ def _gaps(centres: Array, rows: int) -> Array:
         return frozen(np.empty((0, 0), np.float32))
     points = new_points(*centres.shape)
     points[: len(centres), : centres.shape[1]] = centres
-    squares = table(Squares(), points, as_panel(centres, np.inf))
+    squares = distance_table(points, as_panel(centres, np.inf))
     return frozen(np.sqrt(squares[: len(centres), : len(centres)]))
 
 

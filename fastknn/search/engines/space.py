@@ -49,16 +49,24 @@ def fit_space(rows: Array, metric: Metric) -> Space:
 
 
 def embed_into(
-    out: Array, steps: tuple[int, int], rows: Array, metric: Metric, space: Space
+    out: Array, at: int, steps: tuple[int, int], rows: Array, metric: Metric, space: Space
 ) -> None:
-    """Write the points of `frozen` rows into the flat `out`, with steps by row and by column."""
+    """Write the points of `frozen` rows from a flat offset, with steps by row and by column."""
     if metric.lift is not None:
         rows = frozen(metric.lift(metric, rows, space.anchor))
-    embed_rows(rows, space.centre, space.scales, out, *steps)
+    embed_rows(rows, space.centre, space.scales, out, at, *steps)
 
 
 def padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def aligned(shape: tuple[int, ...]) -> Array:
+    """An empty float32 array that starts a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    spacious = np.empty(size + 16, np.float32)
+    start = -spacious.ctypes.data % 64 // 4
+    return spacious[start : start + size].reshape(shape)
 
 
 def new_points(count: int, width: int) -> Array:
@@ -69,5 +77,5 @@ def new_points(count: int, width: int) -> Array:
 def embed(rows: Array, metric: Metric, space: Space) -> Array:
     """The points of `rows`, laid out by `new_points`."""
     points = new_points(len(rows), len(space.centre))
-    embed_into(points.reshape(-1), (points.shape[1], 1), frozen(rows), metric, space)
+    embed_into(points, 0, (points.shape[1], 1), frozen(rows), metric, space)
     return frozen(points)

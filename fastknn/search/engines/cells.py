@@ -1,0 +1,104 @@
+"""Cells: rows packed, cell by cell, for a tile filter.
+
+Plain brute force is a scan over cells of consecutive rows that no bound rules out.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.bytetile import HAS_BYTE_TILE, SEGMENT_WORDS
+from fastknn.kernels.filters import (
+    ROW_TERMS,
+    SQUARE,
+    Bytes,
+    Filter,
+    Panel,
+    Points,
+    pack_blocks,
+)
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import Norm, Squares
+from fastknn.kernels.sketch import Sketches
+from fastknn.kernels.tile import Products
+from fastknn.kernels.vector import TILE_ROWS
+from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.space import Space, aligned, embed, padded
+from fastknn.search.metrics import Metric
+from fastknn.search.threads import run_spans
+
+NO_SKETCHES = Sketches(frozen(np.empty((0, 0), np.int8)), frozen(np.empty((0, 2), np.float32)))
+_PLAIN_CELL = 4096
+
+
+class Clusters(NamedTuple):
+    """What bounds the cells, where they are k-means clusters of the heads."""
+
+    centres: Array  # A panel.
+    radii: Array
+    gaps: Array  # Between each two centres; empty where that would outweigh the rows.
+
+
+class Cells(NamedTuple):
+    panel: Panel
+    clusters: Clusters | None
+    head: Head | None
+    sketches: Sketches
+
+
+def default_filter(norm: Norm) -> Filter:
+    if isinstance(norm, Squares):
+        return Bytes() if HAS_BYTE_TILE else Products()
+    return norm
+
+
+def pack(
+    points_of: Callable[[Array], Points],
+    labels: Array,
+    origins: Array,
+    kind: Filter,
+    n_jobs: int | None,
+) -> Panel:
+    """Pack points by cell. `points_of` takes their ids, and no cell may be empty."""
+    cells, width = origins.shape
+    sizes = np.bincount(labels, minlength=cells)
+    first_block = np.r_[0, np.cumsum(-(-sizes // TILE_ROWS))]
+    blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
+    order = np.argsort(labels.astype(np.min_scalar_type(cells)), kind="stable")
+    # Padding repeats a cell's last row, so that it changes none of the cell's statistics.
+    places = np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
+    places += (np.cumsum(sizes) - sizes - first_block[:-1] * TILE_ROWS)[cell_of, None]
+    last = (np.cumsum(sizes) - 1)[cell_of, None]
+    ids = order[np.minimum(places, last)].astype(np.int32)
+
+    words = -(-width // 4) if isinstance(kind, Bytes) else width
+    segments = -(-words // SEGMENT_WORDS) if isinstance(kind, Bytes) else 0
+    wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
+    if isinstance(kind, Bytes | Products):
+        wide_origins[:, :width] = origins
+    values, starts, terms = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments, ROW_TERMS))
+    largest = np.empty((blocks, 2), np.float32)
+    panel = Panel(kind, values, starts, terms, ids, first_block, wide_origins, largest)
+
+    def fill(span: slice) -> None:
+        codes = np.empty((1, wide_origins.shape[1]), np.float32)
+        points = points_of(ids[span].ravel())
+        pack_blocks(panel, span.start, cell_of[span], points, codes, largest[span])
+
+    run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
+    panel.terms[:, SQUARE][places > last] = np.inf
+    panel = panel._replace(largest=np.maximum.reduceat(largest, first_block[:-1]))
+    return Panel(kind, *map(frozen, panel[1:]))
+
+
+def plain_cells(
+    rows: Array, metric: Metric, space: Space, kind: Filter, n_jobs: int | None
+) -> Cells:
+    labels = np.arange(len(rows)) // _PLAIN_CELL
+    origins = np.zeros((labels[-1] + 1, len(space.centre)), np.float32)
+
+    def points_of(ids: Array) -> Points:
+        return project(embed(rows[ids], metric, space), None)
+
+    return Cells(pack(points_of, labels, origins, kind, n_jobs), None, None, NO_SKETCHES)

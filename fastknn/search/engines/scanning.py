@@ -1,0 +1,120 @@
+"""Searching cells: bound them for each query, then scan."""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.kernels.collector import Collector
+from fastknn.kernels.filters import QUERY_TERMS, Bytes, Encoded
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import ROUNDING, Maxima, Sums
+from fastknn.kernels.scan import RUN, Batch, Effort, Scratch, bound_cells, scan_cells
+from fastknn.kernels.shortlist import new_shortlist
+from fastknn.kernels.tile import least_columns
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.search.engines.cells import Cells, Clusters
+from fastknn.search.engines.head import project, squared_lengths
+from fastknn.search.engines.space import Space, embed
+from fastknn.search.engines.tables import SPARE_ROWS, distance_table
+from fastknn.search.metrics import Metric
+from fastknn.search.threads import TASK_WORK, checkpoint
+
+EXACT = Effort(1.0, 1.0)
+_ROUNDS = (0.0, 0.1, 0.2)  # Shares of the reach; a last round takes all cells that are left.
+_SCRATCH_BYTES = 2**26
+
+
+class Approximation(NamedTuple):
+    """Where a scan departs from the exact one."""
+
+    cells: float = 1.0  # The share of the reach within which cells are scanned.
+    effort: Effort = EXACT
+    n_probe: int | None = None
+
+
+class CellEngine:
+    together = True
+
+    def __init__(self, cells: Cells, metric: Metric, space: Space) -> None:
+        self.cells, self._metric, self._space = cells, metric, space
+        self.work: float = cells.panel.words.size / 16 + 4000
+        self._set(Approximation())
+
+    def _set(self, approximation: Approximation) -> None:
+        early = () if self.cells.clusters is None else _ROUNDS
+        last = approximation.cells
+        self._rounds = frozen([*(share for share in early if share < 0.8 * last), last])
+        self._approximation = approximation
+
+    def approximate(self, approximation: Approximation) -> "CellEngine":
+        """An engine on the same cells that takes the given short cuts."""
+        other = copy.copy(self)
+        other._set(approximation)
+        return other
+
+    def describe(self) -> str:
+        panel, clusters, head, _ = self.cells
+        parts = [] if clusters is None else [f"{len(clusters.radii)} clusters"]
+        if head is not None:
+            parts.append(f"head of {panel.origins.shape[1]}")
+        kind = "8-bit" if isinstance(panel.filter, Bytes) else "float32"
+        return ", ".join([*parts, f"{kind} filter"])
+
+    def largest_batch(self, k: int) -> int:
+        """Bounds both the scratch space and the work on one cell, which is not interrupted."""
+        panel = self.cells.panel
+        size = 24 * len(self._space.centre) + 12 * len(panel.origins) + 32 * k + 1024
+        work = (panel.words.shape[1] + 8) * int(np.diff(panel.first_block).max())
+        return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
+
+    def scratch(self, collector: Collector) -> Scratch:
+        count, panel = len(collector.queries), self.cells.panel
+        words = panel.origins.shape[1] // (4 if isinstance(panel.filter, Bytes) else 1)
+        encoded = (np.zeros((count + SPARE_ROWS, n), np.float32) for n in (words, QUERY_TERMS))
+        return Scratch(
+            np.empty(count, np.int64),
+            Encoded(*encoded),
+            new_shortlist((TILE_QUERIES + 1) * RUN),
+            np.empty(TILE_QUERIES, np.int64),
+            np.empty(TILE_QUERIES, np.float32),
+            np.empty(TILE_QUERIES * TILE_ROWS, np.float32),
+        )
+
+    def _route(self, clusters: Clusters, heads: Array) -> tuple[Array, Array]:
+        """The `bounds` and `spans` of a `Batch`."""
+        count, width = len(heads) - SPARE_ROWS, clusters.centres.shape[1]
+        bounds, n_probe = distance_table(heads, clusters.centres), self._approximation.n_probe
+        homes, spans = np.empty(count, np.int32), np.empty(count, np.float32)
+        least_columns(bounds, homes, spans)
+        if n_probe is not None:
+            beyond = np.argpartition(bounds[:count], n_probe - 1, axis=1)[:, n_probe:]
+        unit = width**-0.5 if isinstance(self._metric.norm, Maxima) else 1.0  # They are Euclidean.
+        rounding = (width + 8) * ROUNDING
+        bound_cells(bounds, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
+        if n_probe is not None:
+            np.put_along_axis(bounds[:count], beyond, np.nan, axis=1)
+        return bounds, spans
+
+    def run(self, collector: Collector, scratch: Scratch) -> float:
+        panel, clusters, head, sketches = self.cells
+        count, points = len(collector.queries), embed(collector.queries, self._metric, self._space)
+        heads = project(points, head)
+        if isinstance(self._metric.norm, Sums):
+            lengths = np.abs(points[:count]).sum(axis=1)
+        else:
+            lengths = np.sqrt(squared_lengths(points[:count]))
+        if clusters is None:
+            bounds, spans = np.zeros((count, len(panel.origins)), np.float32), lengths
+        else:
+            bounds, spans = self._route(clusters, heads.heads)
+        batch = Batch(
+            points, heads, lengths, bounds, spans, self._rounds, self._approximation.effort
+        )
+        step, total = 0, 0
+        while True:
+            checkpoint()
+            step, work = scan_cells(panel, sketches, batch, collector, scratch, step, TASK_WORK)
+            total += work
+            if not step:
+                return total

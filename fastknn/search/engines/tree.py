@@ -1,0 +1,111 @@
+"""The tree engine: an 8-way tree of boxes or balls, for few real dimensions."""
+
+import functools
+
+import numpy as np
+
+from fastknn.kernels.collector import Collector, Nearest
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.shortlist import SPARE, new_shortlist
+from fastknn.kernels.split import WAYS, Balls, Boxes, Level, split_nodes
+from fastknn.kernels.walk import INNER, Tree, Walk, find_leaves, walk_tree
+from fastknn.search.engines.space import Space, aligned, embed_into, padded
+from fastknn.search.metrics import Metric
+from fastknn.search.threads import TASK_WORK, checkpoint, run_spans
+
+LEAF_SIZE = 64
+_LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
+
+
+def build_tree(
+    rows: Array, metric: Metric, space: Space, shape: Boxes | Balls, n_jobs: int | None
+) -> Tree:
+    count, width = len(rows), len(space.centre)
+    # An odd number of cache lines keeps the columns of a leaf in different cache sets.
+    stride = padded(count + 16, 32) + 16
+    stores = tuple(np.empty((width + 1, stride), np.float32) for _ in range(2))
+    stores[0][:, count:] = 0
+
+    def enter(span: slice) -> None:
+        embed_into(stores[0], span.start, (1, stride), rows[span], metric, space)
+        stores[0][width, span].view(np.int32)[:] = np.arange(span.start, span.stop, dtype=np.int32)
+
+    def split(level: Level, span: slice) -> None:
+        part = Level(*(array[span] for array in level))
+        split_nodes(shape, metric.norm, stores, part, LEAF_SIZE, np.empty(width, np.float32))
+
+    run_spans(enter, count, 4 * (width + 1), n_jobs)
+    runs, nodes = np.array([[0, count, 0]], np.int32), 1
+    children, bounds = [], []
+    while len(runs):
+        level = Level(
+            runs,
+            np.zeros((len(runs), WAYS, 3), np.int32),
+            np.zeros((len(runs), width, 2, WAYS), np.float32),
+        )
+        work = 3 * (width + 2) * int(runs[:, 1].sum()) / len(runs)
+        run_spans(functools.partial(split, level), len(runs), work, n_jobs)
+        made = level.children.reshape(-1, 3)
+        inner = np.flatnonzero(made[:, 1] > LEAF_SIZE)
+        runs = made[inner]
+        made[inner, 0], made[inner, 1] = np.arange(nodes, nodes + len(inner)), INNER
+        nodes += len(inner)
+        children.append(level.children[:, :, :2])
+        bounds.append(level.bounds)
+    boxes = np.concatenate(bounds, out=aligned((nodes, width, 2, WAYS)))
+    columns, ids = frozen(stores[0][:width]), frozen(stores[0][width].view(np.int32))
+    return Tree(
+        shape,
+        metric.norm,
+        frozen(np.concatenate(children)),
+        frozen(boxes),
+        columns,
+        ids,
+        len(bounds),
+    )
+
+
+class TreeEngine:
+    together = False
+
+    def __init__(self, tree: Tree, metric: Metric, space: Space) -> None:
+        self._tree, self._metric, self._space = tree, metric, space
+        width = len(space.centre)
+        self._cycles = (width + 6) / 6  # For each point that a walk looks at.
+        self._budget = int(TASK_WORK / self._cycles)
+        self.work: float = self._cycles * min(len(tree.ids), 30 * width**2) + 500
+
+    def describe(self) -> str:
+        return f"depth {self._tree.depth}"
+
+    def largest_batch(self, k: int) -> int:
+        return max(1, min(2**16, 2**21 // len(self._space.centre)))
+
+    def scratch(self, collector: Collector) -> tuple[Array, Array, Walk]:
+        goal, count, depth = collector.goal, len(collector.queries), self._tree.depth
+        # Points stand for neighbours only if all are eligible, and as near as they look.
+        if isinstance(goal, Nearest) and self._metric.faithful and not len(collector.source.alive):
+            needed = goal.k + bool(len(collector.own))
+            room = 2 * needed + LEAF_SIZE
+        else:
+            needed, room = 0, min(goal.k, 1024) // 2
+        shortlist = new_shortlist(room + room // 4 + LEAF_SIZE + SPARE)
+        stack = np.empty(depth * WAYS, np.int32), np.empty(depth, np.int32)
+        points = np.empty((count, len(self._space.centre)), np.float32)
+        return points, np.arange(count), Walk(*stack, shortlist, needed, room)
+
+    def run(self, collector: Collector, scratch: tuple[Array, Array, Walk]) -> float:
+        tree, (points, order, walk) = self._tree, scratch
+        embed_into(points, 0, (points.shape[1], 1), collector.queries, self._metric, self._space)
+        if len(order) >= _LEAST_ORDERED:
+            places = np.empty(len(order), np.uint16)
+            find_leaves(tree, points, max(len(tree.ids).bit_length() - 16, 0), places)
+            order = np.argsort(places, kind="stable")
+        total = 0
+        while True:
+            done, work = walk_tree(tree, points, order, collector, walk, self._budget)
+            total += work
+            if done == len(order):
+                return total * self._cycles
+            order = order[done:]
+            checkpoint()

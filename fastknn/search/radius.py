@@ -1,0 +1,56 @@
+"""Radius answers: sizing the logs that collectors write, and joining them into one CSR form."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastknn.kernels.collector import Within, group_log
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.topk import PADDING
+from fastknn.search.checks import check_result_size
+from fastknn.search.threads import run_spans
+
+_ANY_COUNT = 2**40
+_PILOT = 64
+
+
+class Logs:
+    """Runs `search(chosen queries, log)` with logs that are large enough, or refuses to."""
+
+    def __init__(self, search: Callable[[slice, Within], object], radii: Array, rows: int) -> None:
+        self._search, self._radii, self._each = search, radii, 64.0
+        self._totals: list[int] = []
+        if len(radii) >= 16 * _PILOT or len(radii) * rows > 2**30:
+            pilot = self._run(slice(None, None, max(len(radii) // _PILOT, 1)), 0)
+            self._each = pilot.total[0] / len(pilot.radii)
+            check_result_size(int(self._each * len(radii) / 2), "the radius")
+
+    def _run(self, chosen: slice, size: int) -> Within:
+        columns = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
+        log = Within(
+            _ANY_COUNT, *columns, np.zeros(1, np.int64), frozen(self._radii[chosen], float)
+        )
+        self._search(chosen, log)
+        return log
+
+    def write(self, span: slice) -> Within:
+        """The log of a span of the queries. If the guess at its size was short, search twice."""
+        log = self._run(span, int(2 * self._each * (span.stop - span.start)) + 2**16)
+        total = int(log.total[0])
+        self._totals.append(total)
+        check_result_size(sum(self._totals), "the radius")
+        return log if total <= len(log.rows) else self._run(span, total)
+
+
+def join_logs(logs: list[Within], sort: bool, n_jobs: int | None) -> tuple[Array, Array, Array]:
+    """The distances, rows and offsets of consecutive spans of queries."""
+    counts = [np.bincount(log.queries[: log.total[0]], minlength=len(log.radii)) for log in logs]
+    offsets, firsts = np.cumsum(np.concatenate([[0], *counts])), np.cumsum([0, *map(len, counts)])
+    out = (np.empty(offsets[-1] + PADDING), np.empty(offsets[-1] + PADDING, np.int64))
+
+    def group(span: slice) -> None:
+        for part in range(span.start, span.stop):
+            group_log(logs[part], offsets[firsts[part] : firsts[part + 1]].copy(), out, sort)
+
+    run_spans(group, len(logs), 60 * offsets[-1] / max(len(logs), 1), n_jobs)
+    return out[0][:-PADDING], out[1][:-PADDING], offsets

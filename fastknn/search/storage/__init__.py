@@ -1,0 +1,1 @@
+"""Saved indexes: a small versioned part that lasts, and a cache of the search structures."""

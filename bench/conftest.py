@@ -94,4 +94,4 @@ def in_own_process(pytestconfig):
     with TemporaryDirectory() as folder:
         yield run
         for process in processes.values():
-            process.shutdown()
+            process.shutdown(wait=False)

@@ -47,8 +47,8 @@ def against(names, compare, key="seconds", own="fastknn"):
 
 
 def faster(times, than=PEERS, key="seconds", own="fastknn"):
-    what = "speed-up" + {"seconds": "", "query": ", query alone"}[key]
-    what += "" if own == "fastknn" else f" of {own}"
+    what = "speed-up" if own == "fastknn" else f"speed-up of {own}"
+    what += ", query alone" if key == "query" else ""
     read = against(than, lambda ours, rival: rival[key] / ours[key], key, own)
     return Target(what, read, times, speed_up=set(than) <= set(PEERS))
 

@@ -25,12 +25,12 @@ def peers(results):
         for name, records in results.items()
     ]
     axes.set_yticks(range(len(labels)), labels)
-    axes.invert_yaxis()
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("Time of exact fit + query, relative to fastknn (further right is slower)")
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=7, frameon=False, columnspacing=0.8)
+    figure.legend(loc="outside upper center", ncols=7, frameon=False, handletextpad=0.3)
     return figure
 
 

@@ -22,7 +22,7 @@ print(f"Right for {np.mean(model.predict(None) == countries):.2%} of {len(places
 points = {
     "Machu Picchu": (-13.163, -72.545),
     "Uluru": (-25.345, 131.036),
-    "Kilimanjaro": (-3.076, 37.353),
+    "Kilimanjaro": (-3.076, 37.353),  # In Tanzania: near a border, the nearest place can mislead.
     "East of the date line": (-16.8, -179.95),
 }
 queries = np.radians(list(points.values()))

@@ -100,7 +100,7 @@ class PairwiseSearch:
         distances, rows, counts = map(
             np.concatenate, zip(*self._run(scan, len(radii)), strict=True)
         )
-        return distances, rows, np.append(0, counts.cumsum())
+        return distances.astype(np.float64, copy=False), rows, np.append(0, counts.cumsum())
 
     def _pair_work(self) -> int:
         if callable(self.metric):
@@ -123,10 +123,9 @@ class PairwiseSearch:
         for first in range(0, len(self), step):
             checkpoint()
             if self.metric == "precomputed":
-                tile = queries[:, first : first + step]
+                yield first, queries[:, first : first + step]
             else:
-                tile = self._measure(queries, self.data[first : first + step])
-            yield first, np.asarray(tile, np.float64)
+                yield first, self._measure(queries, self.data[first : first + step])
 
     def _measure(self, queries: Any, rows: Any) -> Array:
         metric = self.metric

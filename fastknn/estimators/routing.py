@@ -73,6 +73,8 @@ def check_metric(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
 
 def is_indexed(metric: Any, params: dict[str, Any]) -> bool:
     """Whether `Index` takes this effective metric."""
+    if "w" in params and metric in ("correlation", "sqeuclidean"):  # Only SciPy weighs these.
+        return False
     return isinstance(metric, str) and metric in INDEXED_METRICS and not params.get("p", 1) < 1
 
 
@@ -116,5 +118,4 @@ def build_search(
     deferred = missing or (metric == "haversine" and X.shape[1] != 2 and algorithm == "brute")
     if deferred or issparse(X) or not is_indexed(metric, params):
         return PairwiseSearch((owned(X, metric),), metric, params, n_jobs)
-    given = {name: value for name, value in params.items() if value is not None}
-    return Index(X, metric, given, algorithm, n_clusters, n_jobs, seed)
+    return Index(X, metric, params, algorithm, n_clusters, n_jobs, seed)

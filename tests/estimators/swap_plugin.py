@@ -1,6 +1,7 @@
 """A pytest plugin that puts our classes into `sklearn.neighbors`, for its own test file to use."""
 
 import os
+from fnmatch import fnmatch
 
 import pytest
 from sklearn import neighbors
@@ -19,11 +20,13 @@ OWN_WORDING = {
     "test_neighbors_minkowski_semimetric_algo_error",
     "test_neighbors_minkowski_semimetric_algo_warn",
 }
-# These may fail.
+# Tests whose names match these patterns may fail.
 EXCEPTIONS = {
-    "test_auto_algorithm": "reads scikit-learn's private choice of engine",
-    "test_k_and_radius_neighbors_duplicates": "ends by expecting row 1 as the neighbour of the "
+    "test_auto_algorithm*": "reads scikit-learn's private choice of engine",
+    "test_k_and_radius_neighbors_duplicates*": "ends by expecting row 1 as the neighbour of the "
     "last of three equal rows; ties go to the lowest row, as docs/migrating.md says",
+    "test_*_brute_backend*mahalanobis?": "passes a VI that is not positive semi-definite, which we "
+    "refuse, as docs/migrating.md says",
 }
 
 for name in set(fastknn.__all__) & set(neighbors.__all__):
@@ -48,5 +51,6 @@ def adapted(request, monkeypatch):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if reason := EXCEPTIONS.get(item.originalname):
-            item.add_marker(pytest.mark.xfail(reason=reason))
+        for pattern, reason in EXCEPTIONS.items():
+            if fnmatch(item.name, pattern):
+                item.add_marker(pytest.mark.xfail(reason=reason))

@@ -96,6 +96,12 @@ def test_the_pairwise_scan_in_small_tiles(metric, form, monkeypatch):
     check_against(model, None, distances + np.diag(np.full(60, np.inf)), 0.5)
 
 
+def test_scipys_weighted_metrics_take_the_scan():
+    params = {"w": np.arange(1, 5)}
+    model = NearestNeighbors(metric="correlation", metric_params=params).fit(X[20:])
+    check_against(model, X[:20], cdist(X[:20], X[20:], "correlation", **params), 0.5)
+
+
 def test_sparse_queries_on_dense_rows():
     model = NearestNeighbors().fit(GRID)
     check_against(model, sparse.csr_array(GRID[:20]), cdist(GRID[:20], GRID), 1)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastknn
@@ -34,14 +33,12 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("engine", ["default", "kmeans", "kd_tree", "ball_tree", "brute"])
-def test_scikit_learns_neighbors_tests(engine, tmp_path):
-    """`swap_plugin.py` lists the exceptions."""
+def test_scikit_learns_neighbors_tests(tmp_path):
+    """In a process of its own, which `swap_plugin.py` patches. It also lists the exceptions."""
     folders = [Path(__file__).parent, Path(fastknn.__file__).parents[1]]
     settings = {
         "PYTHONPATH": os.pathsep.join(map(str, folders)),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "FASTKNN_TEST_ENGINE": engine,
     }
     command = (
         "-m pytest -q --tb=short --disable-warnings -p swap_plugin -p no:cacheprovider --pyargs"

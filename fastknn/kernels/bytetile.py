@@ -141,4 +141,4 @@ def quantise(
         errors = add_product(errors, values - whole, values - whole)
         small = convert(convert(whole, np.int32) + offset, np.int8)
         store(codes, to + j // 4, reinterpret(small, np.float32))
-    return square, step, math.sqrt(lane_sum(errors))
+    return float(square), step, math.sqrt(lane_sum(errors))

@@ -130,11 +130,11 @@ def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -
                 at += 1
                 if at == count:
                     break
-                row, room = np.int64(item(ids, at)), goal.k
+                row, room = item(ids, at), goal.k
             if row != own and (not len(source.alive) or source.alive[row]):
                 # Later copies have higher rows, so they fail if this one does.
                 room = room - 1 if append(lists, line, item(measured, at), row) else 0
-            row = np.int64(item(source.next_copy, row)) if copied and room else -1
+            row = item(source.next_copy, row) if copied and room else -1
         # Sorting costs about k, so a long list waits until enough has been added.
         stale = state.count > goal.k + goal.k // 16 or (
             state.count >= goal.k and state.limit == np.inf

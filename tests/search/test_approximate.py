@@ -1,0 +1,76 @@
+"""`n_probe` and `recall`."""
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastknn import Index
+
+
+def classes(rng, labels, width=96):
+    """Each class has a few strong directions of its own, and some noise in all."""
+    shapes = np.random.default_rng(0).normal(size=(8, 13, width))
+    rows = 0.3 * rng.normal(size=(len(labels), width)) + 2 * shapes[labels, 0]
+    for label in np.unique(labels):
+        rows[labels == label] += rng.normal(size=((labels == label).sum(), 12)) @ shapes[label, 1:]
+    return rows.astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(1)
+    return [
+        classes(rng, rng.integers(*span)) for span in [(0, 6, 20_000), (0, 6, 2000), (6, 8, 2000)]
+    ]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_recall_is_kept_also_on_classes_left_out_of_training(data, metric):
+    X, *batches = data
+    index, missed = Index(X, metric, algorithm="kmeans"), 0
+    for Q in batches:
+        for k in (1, 10):
+            exact = index.query(Q, k)[0]
+            for recall in (0.8, 0.95, 0.99):
+                found = (index.query(Q, k, recall=recall)[0] <= exact[:, -1:]).mean()
+                assert found >= recall - 0.01
+                missed += found < 1
+    assert missed >= 6  # Otherwise this would test the exact search.
+
+
+def test_approximate_answers_are_real_rows_and_repeat(data):
+    X, Q, _ = data
+    index = Index(X, algorithm="kmeans", n_jobs=2)
+    distances, rows = index.query(Q, 10, recall=0.5)
+    assert_allclose(distances, np.linalg.norm(X[rows].astype(float) - Q[:, None], axis=2))
+    assert (np.diff(np.sort(rows), axis=1) > 0).all()
+    index.query(Q[::-1] + 9, 10, recall=0.5)
+    index.n_jobs = 1
+    assert_array_equal(index.query(Q, 10, recall=0.5)[1], rows)
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute", "kmeans"])
+def test_a_recall_of_one_is_exact(data, algorithm):
+    X, Q, _ = data
+    oracle.assert_nearest(Index(X, algorithm=algorithm).query(Q[:9], 5, recall=1), X, Q[:9])
+
+
+def test_one_probe_scans_the_nearest_cluster_alone():
+    left, right = np.linspace(0, 1, 50), np.linspace(2, 8, 50)
+    index = Index(np.r_[left - 100, right][:, None], n_clusters=2)
+    assert index.query([[-48.0]], 1)[1] == 50
+    assert index.query([[-48.0]], 1, n_probe=1)[1] == 49
+    assert index.query([[-48.0]], 1, n_probe=2)[1] == 50
+
+
+@pytest.mark.parametrize(("count", "clusters"), [(10, 16), (1000, 100), (1000, None)])
+def test_probing_widens_until_it_has_k_rows(count, clusters):
+    X = np.random.default_rng(2).normal(size=(count, 3))
+    index = Index(X, n_clusters=clusters)
+    algorithm = index.algorithm_
+    distances, rows = index.query(X + 0.01, 10, n_probe=1)
+    assert_allclose(distances, np.take_along_axis(oracle.all_distances(X, X + 0.01), rows, axis=1))
+    assert (np.diff(np.sort(rows), axis=1) > 0).all()
+    assert rows.min() >= 0
+    assert index.algorithm_ == algorithm

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastknn.kernels.jit import CPU_FEATURES, Array, helper, instruction
+from fastknn.kernels.jit import Array, helper, instruction
 from fastknn.kernels.lanes import lane_max, lane_numbers, lane_sum, zero_tile, zeros8, zeros16
 from fastknn.kernels.memory import load8, load16, spread, store
 from fastknn.kernels.vector import (
@@ -35,7 +35,6 @@ from fastknn.kernels.vector import (
     where,
 )
 
-HAS_BYTE_TILE = "+avx2" in CPU_FEATURES
 LARGEST_CODE = 90
 SEGMENT_WORDS = 32  # A word is four codes, in the bits of a float32.
 _LONGEST_HALF = 176  # Rounding 64 columns adds up to 4 to a half's length.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.kernels.jit import Array, call_at, helper, kernel, variants
-from fastknn.kernels.memory import item, put
+from fastknn.kernels.memory import item, prefetch, put
 from fastknn.kernels.space import Margins
 from fastknn.kernels.topk import Lists, append, clear, full, keep_nearest, sort_first
 
@@ -22,8 +22,7 @@ class Source(NamedTuple):
     raw: Array  # The bytes of each row.
     measure: int  # From `distance.measurer`.
     params: Array
-    first_copy: Array  # Where equal rows share an engine's id: the lowest row of each id,
-    next_copy: Array  # and each row's next higher copy, or -1.
+    next_copy: Array  # Where engines hold only the lowest of equal rows: the next higher, or -1.
     alive: Array
 
 
@@ -56,6 +55,22 @@ class Collector(NamedTuple):
     measured: Array
 
 
+@helper
+def _eligible(collector: Collector, query: int, row: int) -> int:
+    """The first of `row` and its later copies that the query may report, or -1."""
+    alive, next_copy = collector.source.alive, collector.source.next_copy
+    own = item(collector.own, query) if len(collector.own) else -1
+    while row >= 0 and (row == own or (len(alive) > 0 and not alive[row])):
+        row = item(next_copy, row) if len(next_copy) else -1
+    return row
+
+
+@helper
+def _next_copy(collector: Collector, query: int, row: int) -> int:
+    next_copy = collector.source.next_copy
+    return _eligible(collector, query, item(next_copy, row)) if len(next_copy) else -1
+
+
 def _no_limit(goal: Nearest, query: int) -> float:
     return np.inf
 
@@ -64,35 +79,86 @@ def _radius(goal: Within, query: int) -> float:
     return goal.radii[query]
 
 
-def _trim(goal: Nearest, lists: Lists, line: int, query: int) -> None:
-    keep_nearest(lists, line, goal.k)
+def _trim(goal: Nearest, collector: Collector, line: int, query: int) -> None:
+    keep_nearest(collector.lists, line, goal.k)
 
 
-def _log(goal: Within, lists: Lists, line: int, query: int) -> None:
-    state, at = lists.states[line], goal.total[0]
-    if at + state.count <= len(goal.rows):
-        for entry in range(state.count):
-            goal.distances[at + entry] = lists.distances[line, entry]
-            goal.rows[at + entry] = lists.rows[line, entry]
-            goal.queries[at + entry] = query
-    goal.total[0] += state.count
-    state.count = 0
+def _log(goal: Within, collector: Collector, line: int, query: int) -> None:
+    lists, at = collector.lists, goal.total[0]
+    for entry in range(lists.states[line].count):
+        row = lists.rows[line, entry]
+        while row >= 0:
+            if at < len(goal.rows):
+                goal.distances[at], goal.rows[at] = lists.distances[line, entry], row
+                goal.queries[at] = query
+            at, row = at + 1, _next_copy(collector, query, row)
+    goal.total[0], lists.states[line].count = at, 0
 
 
-def _report(goal: Nearest, lists: Lists, line: int, query: int) -> None:
-    start, state = line * lists.rows.shape[1], lists.states[line]
-    if state.count != goal.k or state.limit == np.inf:
-        keep_nearest(lists, line, goal.k)
-    for place in range(goal.k):
-        put(goal.distances, query * goal.k + place, item(lists.distances, start + place))
-        put(goal.rows, query * goal.k + place, item(lists.rows, start + place))
-    if state.count < goal.k:
-        put(goal.rows, (query + 1) * goal.k - 1, -1)
+@helper
+def _add_copies(collector: Collector, line: int, query: int, k: int) -> int:
+    """Put the nearest among a sorted line's rows and their copies on the spare line; return it."""
+    lists, spare = collector.lists, len(collector.lists.states) - 1
+    clear(lists, spare, np.inf)
+    for entry in range(lists.states[line].count):
+        distance, row = lists.distances[line, entry], lists.rows[line, entry]
+        if lists.states[spare].count >= k and distance > lists.distances[line, entry - 1]:
+            break
+        for _ in range(k):
+            if full(lists, spare):
+                keep_nearest(lists, spare, k)
+            # Later copies have higher rows, so they fail if this one does.
+            if row < 0 or not append(lists, spare, distance, row):
+                break
+            row = _next_copy(collector, query, row)
+    keep_nearest(lists, spare, k)
+    return spare
+
+
+def _report(goal: Nearest, collector: Collector, line: int, query: int) -> None:
+    lists, k = collector.lists, goal.k
+    if lists.states[line].count != k or lists.states[line].limit == np.inf:
+        keep_nearest(lists, line, k)
+    if len(collector.source.next_copy):
+        line = _add_copies(collector, line, query, k)
+    start = line * lists.rows.shape[1]
+    for place in range(k):
+        put(goal.distances, query * k + place, item(lists.distances, start + place))
+        put(goal.rows, query * k + place, item(lists.rows, start + place))
+    if lists.states[line].count < k:
+        put(goal.rows, (query + 1) * k - 1, -1)
+
+
+def _fetch_places(goal: Nearest, query: int) -> None:
+    for at in (query * goal.k, (query + 1) * goal.k - 1):
+        prefetch(goal.distances, at)
+        prefetch(goal.rows, at)
+
+
+def _fetch_radius(goal: Within, query: int) -> None:
+    prefetch(goal.radii, query)
 
 
 _first_limit = variants({Nearest: _no_limit, Within: _radius})
 _settle = variants({Nearest: _trim, Within: _log})
 _deliver = variants({Nearest: _report, Within: _log})
+_fetch_goal = variants({Nearest: _fetch_places, Within: _fetch_radius})
+
+
+@helper
+def expect_query(collector: Collector, query: int) -> None:
+    """Start fetching what a query will soon need."""
+    prefetch(collector.queries, query * collector.queries.shape[1])
+    _fetch_goal(collector.goal, query)
+
+
+@helper
+def expect_rows(collector: Collector, rows: Array, start: int, stop: int) -> None:
+    """Start fetching rows that will probably be offered."""
+    raw = collector.source.raw
+    for at in range(start, stop):
+        prefetch(raw, item(rows, at) * raw.shape[1])
+        prefetch(raw, (item(rows, at) + 1) * raw.shape[1] - 1)
 
 
 @helper
@@ -111,45 +177,25 @@ def begin(collector: Collector, line: int, query: int, length: float) -> None:
 
 
 @helper
-def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
-    """Measure the first `count` of `ids`, which it may overwrite, and update the line's `reach`."""
-    source, lists, goal = collector.source, collector.lists, collector.goal
-    state, copied = lists.states[line], len(source.first_copy) > 0
-    own = collector.own[query] if len(collector.own) else -1
-    if copied:
-        for at in range(count):
-            put(ids, at, item(source.first_copy, item(ids, at)))
-    measured = collector.measured
-    call_at(
-        source.measure, (source.raw, source.params, collector.queries, query, ids, count, measured)
-    )
-    at, row, room = -1, -1, 0
-    while True:  # Each round fills the line, or ends the offer: one place to settle from.
-        while not full(lists, line):
-            if row < 0:
-                at += 1
-                if at == count:
-                    break
-                row, room = item(ids, at), goal.k
-            if row != own and (not len(source.alive) or source.alive[row]):
-                # Later copies have higher rows, so they fail if this one does.
-                room = room - 1 if append(lists, line, item(measured, at), row) else 0
-            row = item(source.next_copy, row) if copied and room else -1
-        # Sorting costs about k, so a long list waits until enough has been added.
-        stale = state.count > goal.k + goal.k // 16 or (
-            state.count >= goal.k and state.limit == np.inf
-        )
-        if at < count or stale:
-            _settle(goal, lists, line, query)
-            state.reach = _reach(collector.margins, state.limit, state.slack)
-        if at == count:
-            break
+def offer(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
+    """Measure the first `count` of `rows`, keep those that qualify, and update the `reach`."""
+    source, lists, goal, out = collector.source, collector.lists, collector.goal, collector.measured
+    call_at(source.measure, (source.raw, source.params, collector.queries, query, rows, count, out))
+    state = lists.states[line]
+    for at in range(count):
+        row = _eligible(collector, query, np.int64(item(rows, at)))
+        if row >= 0 and append(lists, line, item(out, at), row) and full(lists, line):
+            _settle(goal, collector, line, query)
+    # Sorting costs about k, so a long list waits until enough has been added.
+    if state.count > goal.k + goal.k // 16 or (state.count >= goal.k and state.limit == np.inf):
+        _settle(goal, collector, line, query)
+    state.reach = _reach(collector.margins, state.limit, state.slack)
 
 
 @helper
 def finish(collector: Collector, line: int, query: int) -> None:
     """Deliver the answer of a query."""
-    _deliver(collector.goal, collector.lists, line, query)
+    _deliver(collector.goal, collector, line, query)
 
 
 @kernel

@@ -38,6 +38,7 @@ _OPTIONS = {
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _TARGET = cpu_target.target_context.codegen().magic_tuple()
 CPU_FEATURES = frozenset(_TARGET[2].split(","))
+HAS_AVX2 = "+avx2" in CPU_FEATURES
 _SETTINGS = repr((_TARGET, numba.__version__, numba.config.BOUNDSCHECK))
 _STAMP = hashlib.sha256(_SOURCES + _SETTINGS.encode()).hexdigest()
 _ADDRESSED: list[Any] = []  # An address is good only while its kernel lives.
@@ -94,17 +95,20 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 @functools.cache
-def _build_helper(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+def _build_helper(
+    function: Callable[..., Any], argument_types: tuple[Any, ...], inline: bool
+) -> Any:
     flags, context = compiler.Flags(), cpu_target.target_context
     cpu_target.options.parse_as_flags(flags, _OPTIONS)
-    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_rewrites = True
+    flags.forceinline = inline
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_rewrites = True
     library = _HelperLibrary(context.codegen(), function.__name__)
     return compiler.compile_extra(
         context.typing_context, context, function, argument_types, None, flags, {}, library
     )
 
 
-def _register(name: Callable[..., Any], choose: Callable[..., Any]) -> Any:
+def _register(name: Callable[..., Any], choose: Callable[..., Any], inline: bool = True) -> Any:
     """Let kernels call `name`, and run the function that `choose` gives for the argument types."""
 
     class Typing(AbstractTemplate):
@@ -112,10 +116,11 @@ def _register(name: Callable[..., Any], choose: Callable[..., Any]) -> Any:
 
         def generic(self, args: Any, kws: Any) -> Any:
             # Without `unliteral`, there would be one more build for each constant that is passed.
-            return _build_helper(choose(args), tuple(map(numba.types.unliteral, args))).signature
+            plain = tuple(map(numba.types.unliteral, args))
+            return _build_helper(choose(args), plain, inline).signature
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        build = _build_helper(choose(signature.args), signature.args)
+        build = _build_helper(choose(signature.args), signature.args, inline)
         context.add_linking_libs([build.library])
         return context.call_internal(builder, build.fndesc, signature, args)
 
@@ -127,6 +132,11 @@ def _register(name: Callable[..., Any], choose: Callable[..., Any]) -> Any:
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it. Its name must be unique."""
     return _register(function, lambda _: function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A helper that is too long to copy into each place that calls it."""
+    return _register(function, lambda _: function, inline=False)
 
 
 def variants(functions: dict[type, Any]) -> Any:

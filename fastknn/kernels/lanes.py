@@ -8,12 +8,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastknn.kernels.jit import instruction
+from fastknn.kernels.jit import HAS_AVX2, instruction
 from fastknn.kernels.vector import (
     I32,
     TILE_QUERIES,
     TILE_ROWS,
     Vector,
+    call_llvm,
     emit_maximum,
     emit_minimum,
     shuffle,
@@ -134,10 +135,15 @@ def to_front(typing: Any, vector: Any, chosen: Any) -> Any:
         entries = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
         order = builder.load(builder.gep(entries, [args[1]]), align=1)
         order = builder.zext(order, ir.VectorType(I32, 8))
-        line, moved = builder.extract_value(args[0], 0), ir.Constant(vector.line, ir.Undefined)
-        for place in map(I32, range(8)):  # LLVM makes this one permutation.
-            value = builder.extract_element(line, builder.extract_element(order, place))
-            moved = builder.insert_element(moved, value, place)
-        return cgutils.pack_array(builder, [moved])
+        line = builder.extract_value(args[0], 0)
+        if HAS_AVX2:  # LLVM finds this instruction for the loop below only some of the time.
+            line = builder.bitcast(line, order.type)
+            moved = call_llvm(builder, "llvm.x86.avx2.permd", order.type, line, order)
+        else:
+            moved = line
+            for place in map(I32, range(8)):
+                value = builder.extract_element(line, builder.extract_element(order, place))
+                moved = builder.insert_element(moved, value, place)
+        return cgutils.pack_array(builder, [builder.bitcast(moved, vector.line)])
 
     return vector(vector, types.int64), generate

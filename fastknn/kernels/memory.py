@@ -13,7 +13,7 @@ from numba.np.arrayobj import populate_array
 from fastknn.kernels.jit import instruction
 from fastknn.kernels.vector import I32, TILE_QUERIES, TILE_ROWS, Vector, broadcast, call_llvm
 
-_STACK_SIZE = 128
+_STACK_SIZE = 64
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
@@ -152,12 +152,12 @@ def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
 
 
 @instruction
-def small_stack(typing: Any) -> Any:
-    """128 integers that live until the calling function returns."""
-    kind, index = types.Array(types.int64, 1, "C"), ir.IntType(64)
+def on_stack(typing: Any, dtype: Any) -> Any:
+    """An array of 64 values that lives until the calling function returns."""
+    kind = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = cgutils.alloca_once(builder, index, _STACK_SIZE)
-        return _array_at(context, builder, kind, data, index(_STACK_SIZE))
+        data = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), _STACK_SIZE)
+        return _array_at(context, builder, kind, data, ir.IntType(64)(_STACK_SIZE))
 
-    return kind(), generate
+    return kind(dtype), generate

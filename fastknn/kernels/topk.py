@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.lanes import lane, lane_numbers16
-from fastknn.kernels.memory import item, load16, put, small_stack
+from fastknn.kernels.jit import Array, helper, kernel, subroutine
+from fastknn.kernels.lanes import lane_numbers16
+from fastknn.kernels.memory import item, load16, on_stack, put, store
 from fastknn.kernels.vector import convert, reinterpret, where
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
@@ -29,6 +29,8 @@ class Lists(NamedTuple):
 
 
 def new_lists(lines: int, k: int) -> Lists:
+    """Lists for `k` rows on each of `lines`, and on a spare last line."""
+    lines += 1
     shape = (lines, 2 * k + 8 + PADDING)
     return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines, STATE))
 
@@ -38,13 +40,13 @@ def _before(distance: float, row: int, other_distance: float, other_row: int) ->
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
-@helper
+@subroutine
 def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, weight: float) -> None:
     """Put the `k` smallest of entries start:stop first, in order of (weight * distance, row).
 
     A quicksort that skips what lies past `k`, and partitions without branches.
     """
-    stack, depth, wanted, seed = small_stack(), 0, start + k, stop
+    stack, depth, wanted, seed = on_stack(np.int64), 0, start + k, stop
     while True:
         while stop - start > 16 and start < wanted:
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
@@ -86,20 +88,24 @@ def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: flo
     Each goes to the place that is its count of smaller entries, judged in float32. An insertion
     sort then mends the near ties, which are few.
     """
-    all_distances, all_rows = load16(distances, start), load16(rows, start)
+    old_distances, old_rows, spare = on_stack(np.float64), on_stack(np.int64), on_stack(np.int32)
+    store(old_distances, 0, load16(distances, start))
+    store(old_rows, 0, load16(rows, start))
     if weight:
-        rough = reinterpret(convert(all_distances, np.float32), np.int32)
+        rough = reinterpret(convert(load16(old_distances, 0), np.float32), np.int32)
     else:
-        rough = convert(all_rows, np.int32)
+        rough = convert(load16(old_rows, 0), np.int32)
     # Four low bits make the keys distinct, and lanes past the end come last.
     numbers = lane_numbers16()
     keys = (where(numbers < count, rough, 2**31 - 1) & -16) | numbers
+    store(spare, 0, keys)
     places = numbers & 0
+    for number in range(16):
+        places = places + convert(keys > item(spare, number), np.int32)
+    store(spare, 0, places)
     for number in range(count):
-        places = places + convert(keys > lane(keys, number), np.int32)
-    for number in range(count):
-        put(distances, start + lane(places, number), lane(all_distances, number))
-        put(rows, start + lane(places, number), lane(all_rows, number))
+        put(distances, start + item(spare, number), item(old_distances, number))
+        put(rows, start + item(spare, number), item(old_rows, number))
     for at in range(start + 1, start + count):
         distance, row, to = item(distances, at), item(rows, at), at
         while to > start:

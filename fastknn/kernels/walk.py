@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, begin, finish, offer
+from fastknn.kernels.collector import Collector, begin, expect_query, expect_rows, finish, offer
 from fastknn.kernels.jit import Array, helper, kernel, variants
 from fastknn.kernels.lanes import bits, lane, lane_min, lane_numbers, zeros8
-from fastknn.kernels.memory import item, load8, put, store
+from fastknn.kernels.memory import item, load8, prefetch, put, store
 from fastknn.kernels.norms import Norm, accumulate, to_length, to_power
 from fastknn.kernels.shortlist import NO_LIMIT, Shortlist, keep_between, kth_bound, push
 from fastknn.kernels.space import CLAMP, point_length
@@ -142,6 +142,7 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
                 reach = growth * (growth * (kth + state.slack) + state.slack)
                 limit = min(limit, to_power(norm, reach))
                 count = keep_between(shortlist, 0, count, -1.0, limit, 0)
+                expect_rows(collector, shortlist.ids, 0, count)
             checked = count
         if depth < 0 or count > walk.room:
             offer(collector, 0, query, shortlist.ids, count)
@@ -158,6 +159,10 @@ def walk_tree(
     """Answer the queries in `order` until the work passes `budget`; return their count and work."""
     done, work = 0, 0
     while done < len(order) and work <= budget:
+        later = order[min(done + 2, len(order) - 1)]
+        prefetch(points, later * points.shape[1])
+        prefetch(points, (later + 1) * points.shape[1] - 1)
+        expect_query(collector, later)
         work += _search(tree, points, order[done], collector, walk)
         done += 1
     return done, work

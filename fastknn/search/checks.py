@@ -86,7 +86,9 @@ def checked_rows(X: Any, name: str, n_jobs: int | None, copy: bool = True) -> Ar
         check_values(frozen(rows[span]), name)
 
     # Short spans are still in cache when they are checked.
-    run_spans(take, count, width * dtype.itemsize, n_jobs, max(1, 2**22 // rows.strides[0]))
+    run_spans(
+        take, count, width * dtype.itemsize, n_jobs, max(1, 2**22 // (width * dtype.itemsize))
+    )
     return frozen(rows)
 
 

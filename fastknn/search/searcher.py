@@ -87,10 +87,10 @@ class Searcher:
 
     @functools.cached_property
     def _source(self) -> Source:
-        copies = NO_COPIES if self.structure is None else self.structure.copies
+        copies = NO_COPIES if self.structure is None else self.structure.next_copy
         measure = measurer(self.metric.formula, self.rows.dtype)
         raw = frozen(self.rows.view(np.uint8))
-        return Source(raw, measure, self.metric.formula_params, *copies, _ALL_ALIVE)
+        return Source(raw, measure, self.metric.formula_params, copies, _ALL_ALIVE)
 
     def _collector(self, request: Request, goal: Nearest | Within) -> Collector:
         queries, source = frozen(request.queries, np.float64), self._source

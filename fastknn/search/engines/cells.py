@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.bytetile import HAS_BYTE_TILE, SEGMENT_WORDS
+from fastknn.kernels.bytetile import SEGMENT_WORDS
 from fastknn.kernels.filters import (
     ROW_TERMS,
     SQUARE,
@@ -18,7 +18,7 @@ from fastknn.kernels.filters import (
     Points,
     pack_blocks,
 )
-from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.jit import HAS_AVX2, Array, frozen
 from fastknn.kernels.norms import Norm, Squares
 from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.tile import Products
@@ -49,7 +49,7 @@ class Cells(NamedTuple):
 
 def default_filter(norm: Norm) -> Filter:
     if isinstance(norm, Squares):
-        return Bytes() if HAS_BYTE_TILE else Products()
+        return Bytes() if HAS_AVX2 else Products()
     return norm
 
 

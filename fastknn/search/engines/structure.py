@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from fastknn.kernels.jit import Array
 from fastknn.kernels.walk import Tree
 from fastknn.search.engines.cells import Cells
-from fastknn.search.engines.copies import Copies
 from fastknn.search.engines.space import Space
 
 
@@ -22,5 +22,5 @@ class Structure(NamedTuple):
     algorithm: str
     seed: int
     space: Space
-    copies: Copies
+    next_copy: Array  # Empty unless the engine holds only the lowest of equal rows.
     engine: Tree | Cells

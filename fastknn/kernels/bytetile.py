@@ -37,7 +37,9 @@ from fastknn.kernels.vector import (
 
 LARGEST_CODE = 90
 SEGMENT_WORDS = 32  # A word is four codes, in the bits of a float32.
-_LONGEST_HALF = 176  # Rounding 64 columns adds up to 4 to a half's length.
+_PER_CODE = np.float32(1 / LARGEST_CODE)
+_PER_HALF = np.float32(1 / 176)  # Rounding 64 columns adds up to 4 to a half's length.
+_LEAST_STEP = np.float32(2**-60)  # Values whose squares underflow then round to zero.
 _OFFSET_WORD = LARGEST_CODE * 0x01010101
 
 
@@ -79,13 +81,19 @@ def _add_halves(typing: Any, sums: Any) -> Any:
 
 
 @helper
+def code_at(codes: Array, line: int, segment: int) -> int:
+    """Codes have the shape (segment, line, word), so that a tile reads them at a fixed stride."""
+    return (segment * codes.shape[1] + line) * SEGMENT_WORDS
+
+
+@helper
 def _segment(codes: Array, first: int, panel: Array, starts: Array, block: int, part: int) -> Any:
-    words, width = panel.shape[1], codes.shape[1]
+    words, at = panel.shape[1], code_at(codes, first, part)
     start = load16(starts, (block * starts.shape[1] + part) * TILE_ROWS)
     sums = reinterpret(zero_tile(), np.int16) + reinterpret(start, np.int16)
-    for word in range(part * SEGMENT_WORDS, min((part + 1) * SEGMENT_WORDS, words)):
-        rows = load16(panel, (block * words + word) * TILE_ROWS)
-        sums = sums + _byte_products(spread(codes, first * width + word, width), rows)
+    for word in range(min(SEGMENT_WORDS, words - part * SEGMENT_WORDS)):
+        rows = load16(panel, (block * words + part * SEGMENT_WORDS + word) * TILE_ROWS)
+        sums = sums + _byte_products(spread(codes, at + word, SEGMENT_WORDS), rows)
     return _add_halves(sums)
 
 
@@ -112,32 +120,32 @@ def fill_starts(panel: Array, starts: Array, block: int) -> None:
 
 
 @helper
-def quantise(
-    points: Array, at: int, origins: Array, origin: int, codes: Array, to: int, offset: int
-) -> tuple[float, float, float]:
-    """Write the codes, plus `offset`, of a point less an origin. Positions are flat.
+def quantise(point: Any, origin: Any, to: Any) -> tuple[Any, Any, Any]:
+    """Write the codes of a point less an origin, each an array and a flat offset into it.
 
-    Returns its squared length, the size of one code step, and the error's length in steps.
+    `to` is the codes, a line of them, and what to add to each. Returns the squared length, the size
+    of one step, and the squared length of what the codes lose.
     """
-    width = origins.shape[1]
-    largest, square, longest = zeros8(), np.float32(0), np.float32(0)
-    for start in range(0, width, 4 * SEGMENT_WORDS):
+    (points, at), (origins, start), (codes, line, offset) = point, origin, to
+    width, largest, square, longest = origins.shape[1], zeros8(), np.float32(0), np.float32(0)
+    for first in range(0, width, 4 * SEGMENT_WORDS):
         squares = zeros8()
-        for j in range(start, min(start + 4 * SEGMENT_WORDS, width), 8):
-            values = load8(points, at + j) - load8(origins, origin + j)
+        for j in range(first, min(first + 4 * SEGMENT_WORDS, width), 8):
+            values = load8(points, at + j) - load8(origins, start + j)
             squares = add_product(squares, values, values)
             largest = maximum(largest, absolute(values))
         first_half = lane_sum(where((lane_numbers() & 2) == 0, squares, 0))
         second_half = lane_sum(where((lane_numbers() & 2) == 2, squares, 0))
         square += first_half + second_half
         longest = max(longest, max(first_half, second_half))
-    # With the floor, values whose squares underflowed round to zero.
-    step = max(max(lane_max(largest) / LARGEST_CODE, math.sqrt(longest) / _LONGEST_HALF), 2.0**-60)
-    factor, errors = np.float32(1 / step), zeros8()
+    step = max(lane_max(largest) * _PER_CODE, math.sqrt(longest) * _PER_HALF)
+    step = max(step, _LEAST_STEP)
+    factor, losses = np.float32(1) / step, zeros8()
     for j in range(0, width, 8):
-        values = (load8(points, at + j) - load8(origins, origin + j)) * factor
+        values = (load8(points, at + j) - load8(origins, start + j)) * factor
         whole = rounded(values)
-        errors = add_product(errors, values - whole, values - whole)
+        losses = add_product(losses, values - whole, values - whole)
         small = convert(convert(whole, np.int32) + offset, np.int8)
-        store(codes, to + j // 4, reinterpret(small, np.float32))
-    return float(square), step, math.sqrt(lane_sum(errors))
+        word = code_at(codes, line, j // (4 * SEGMENT_WORDS)) + j // 4 % SEGMENT_WORDS
+        store(codes, word, reinterpret(small, np.float32))
+    return square, step, lane_sum(losses) * step * step

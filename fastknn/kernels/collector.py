@@ -155,10 +155,12 @@ def expect_query(collector: Collector, query: int) -> None:
 @helper
 def expect_rows(collector: Collector, rows: Array, start: int, stop: int) -> None:
     """Start fetching rows that will probably be offered."""
-    raw = collector.source.raw
+    raw, next_copy = collector.source.raw, collector.source.next_copy
     for at in range(start, stop):
         prefetch(raw, item(rows, at) * raw.shape[1])
         prefetch(raw, (item(rows, at) + 1) * raw.shape[1] - 1)
+        if len(next_copy):
+            prefetch(next_copy, item(rows, at))
 
 
 @helper

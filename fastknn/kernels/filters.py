@@ -1,21 +1,20 @@
 """The filters of a cell: how rows are packed for one, and the bound that it gives for a tile.
 
-For Euclidean distance, let a and b be a query and a row less their cell's centre, and let s and t
-be the lengths of their *rests*, the parts that a head leaves out. Then
+For Euclidean distance, let a and b be the heads of a query and a row, less their cell's centre:
 
-    distance^2 >= |a|^2 + s^2 + (|b|^2 + t^2 - 2 a.b - 2 s t)
+    distance^2 >= |a|^2 + (|b|^2 - 2 a.b)
 
-A tile computes the bracket, and the query's own terms move into its limit. Over h columns, float32
-errs by under (2h + 32)u (|a|^2 + |b|^2) in all: 4u from centring, hu from the squared lengths, hu
-from the product as |a||b| <= (|a|^2 + |b|^2) / 2, and a few u from joining the terms. So both
-squared lengths are shrunk by that share.
+A tile computes the bracket, and |a|^2 moves into the query's limit. Every error in a.b is charged
+to the two squared lengths, each for its own point, so a tile pays nothing for margins and an
+outlier loosens no bound but its own.
 
-With bytes, a = step_a (A + e_a) and b = step_b (B + e_b), for codes A and B. By Cauchy-Schwarz,
+- Over h columns, float32 errs by under (2h + 32)u (|a|^2 + |b|^2): 4u from centring, hu from the
+  squared lengths, hu from the product as 2|a||b| <= |a|^2 + |b|^2, and a few u from joining them.
+- Bytes hold a' = a - e and b' = b - f, so a.b - a'.b' = a.f + e.b'. For any n > 0, twice that is
+  at most n|a|^2 + |f|^2 / n + |e|^2 / n + n|b'|^2. This is tightest where n = |e| / |a|.
 
-    a.b <= step_a step_b (A.B + |A + e_a| |e_b| + |e_a| |B|)
-
-Each point has a step of its own, so an outlier coarsens nothing else. In steps, |e_b| and |B| vary
-little, and the cell's largest stand for them.
+An approximate search gives back some of the second charge, and adds some of the squared *rests*,
+the parts of the two points that their heads leave out.
 
 The other norms sum plain differences, whose rounding the collector's reach allows for.
 """
@@ -40,9 +39,9 @@ class Bytes(NamedTuple):
 
 Filter = Bytes | Products | Sums | Maxima
 
-# A row has the first three terms, and a query all four.
-SQUARE, STEP, REST, ERROR = range(4)
-ROW_TERMS, QUERY_TERMS = 3, 4
+# A row's terms: its squared length less all charges, a code's size, the bytes' charge, its rest.
+ROW_TERMS = 4
+SQUARE, STEP, CHARGE, REST = range(ROW_TERMS)
 
 
 class Panel(NamedTuple):
@@ -55,24 +54,34 @@ class Panel(NamedTuple):
     ids: Array  # (block, 16)
     first_block: Array  # For each cell, and one more for the end.
     origins: Array  # (cell, column): what is taken from points. Columns are padded to eights.
-    largest: Array  # (cell, 2): |e_b| and |B|.
 
 
 class Points(NamedTuple):
     """Rows or queries as the filters see them."""
 
-    heads: Array  # Columns are padded to eights.
-    rests: Array  # (point, 2): at least the rest's length, and at most its square.
+    heads: Array
+    rests: Array  # Squared lengths.
 
 
-def _encode_bytes(kind: Bytes, points: Array, at: int, panel: Panel, cell: int, to: Any) -> Any:
-    codes, line, offset = to
-    origin = cell * panel.origins.shape[1]
-    return quantise(points, at, panel.origins, origin, codes, line * codes.shape[1], offset)
+class Encoded(NamedTuple):
+    """Points encoded for one cell, a line each, with spare lines for a tile."""
+
+    codes: Array
+    squares: Array
+    factors: Array  # Of the products.
+    charge: float  # The share of the bytes' charge that is given back,
+    rest: float  # and the share of the rests that is added. Zeros keep the bound.
 
 
-def _encode_floats(kind: Filter, points: Array, at: int, panel: Panel, cell: int, to: Any) -> Any:
-    codes, line, _ = to
+def _encode_bytes(kind: Bytes, panel: Panel, cell: int, point: Any, to: Any) -> Any:
+    square, step, lost = quantise(point, (panel.origins, cell * panel.origins.shape[1]), to)
+    # |b'|^2 <= (1 + n)|b|^2 + (1 + 1/n)|f|^2, so one charge serves rows and queries.
+    n = np.float32(min(math.sqrt(panel.origins.shape[1]) / 650, 1 / 64))
+    return square, step, (n * square + lost * (1 / n)) * (1 + n + n)
+
+
+def _encode_floats(kind: Filter, panel: Panel, cell: int, point: Any, to: Any) -> Any:
+    (points, at), (codes, line, _) = point, to
     squares, width = zeros8(), panel.origins.shape[1]
     for j in range(0, width, 8):
         values = load8(points, at + j) - load8(panel.origins, cell * width + j)
@@ -88,11 +97,10 @@ _encode = variants(
 
 @helper
 def _encode_point(panel: Panel, cell: int, points: Points, point: int, to: Any) -> Any:
-    """Write a point's words. Return its squares, its step, and its error and length in steps."""
+    """Write a point's words, and return its first three terms."""
     at = point * points.heads.shape[1]
-    square, step, error = _encode(panel.filter, points.heads, at, panel, cell, to)
-    shrunk = square * (1 - (2 * panel.origins.shape[1] + 32) * ROUNDING)
-    return shrunk + item(points.rests, 2 * point + 1), step, error, math.sqrt(square) / step
+    square, step, charge = _encode(panel.filter, panel, cell, (points.heads, at), to)
+    return square * (1 - (2 * panel.origins.shape[1] + 32) * ROUNDING) - charge, step, charge
 
 
 def _no_starts(kind: Filter, panel: Panel, block: int) -> None:
@@ -109,58 +117,37 @@ _finish_block = variants(
 
 
 @kernel
-def pack_blocks(
-    panel: Panel, first: int, cells: Array, points: Points, codes: Array, largest: Array
-) -> None:
+def pack_blocks(panel: Panel, first: int, cells: Array, points: Points, codes: Array) -> None:
     """Fill blocks from `first`, one for each of `cells`, with 16 points each.
 
-    `codes` is scratch space for one point. `largest` gets each block's |e_b| and |B|.
+    `codes` is scratch space for one line.
     """
     words = panel.words.shape[1]
-    for number in range(len(cells)):
-        block, most_error, most_length = first + number, 0.0, 0.0
-        for place in range(TILE_ROWS):
-            point = number * TILE_ROWS + place
-            square, step, error, length = _encode_point(
-                panel, cells[number], points, point, (codes, 0, 0)
-            )
-            most_error, most_length = max(most_error, error), max(most_length, length + error)
-            for word in range(words):
-                put(panel.words, (block * words + word) * TILE_ROWS + place, item(codes, word))
-            at = block * ROW_TERMS * TILE_ROWS + place
-            put(panel.terms, at + SQUARE * TILE_ROWS, square)
-            put(panel.terms, at + STEP * TILE_ROWS, step)
-            put(panel.terms, at + REST * TILE_ROWS, item(points.rests, 2 * point))
-        largest[number, 0], largest[number, 1] = most_error, most_length
-        _finish_block(panel.filter, panel, block)
-
-
-class Encoded(NamedTuple):
-    """The queries that scan one cell, encoded for it. Both arrays have spare rows for a tile."""
-
-    codes: Array
-    terms: Array  # (query, QUERY_TERMS)
+    for point in range(len(cells) * TILE_ROWS):
+        block, place = first + point // TILE_ROWS, point % TILE_ROWS
+        square, step, charge = _encode_point(
+            panel, cells[block - first], points, point, (codes, 0, 0)
+        )
+        for word in range(words):
+            put(panel.words, (block * words + word) * TILE_ROWS + place, item(codes, word))
+        at = block * ROW_TERMS * TILE_ROWS + place
+        put(panel.terms, at + SQUARE * TILE_ROWS, square)
+        put(panel.terms, at + STEP * TILE_ROWS, step)
+        put(panel.terms, at + CHARGE * TILE_ROWS, charge)
+        put(panel.terms, at + REST * TILE_ROWS, item(points.rests, point))
+        if place == TILE_ROWS - 1:
+            _finish_block(panel.filter, panel, block)
 
 
 @helper
 def encode_query(
-    panel: Panel, cell: int, queries: Points, query: int, encoded: Encoded, line: int, shares: Any
+    panel: Panel, cell: int, queries: Points, query: int, encoded: Encoded, line: int
 ) -> None:
-    """Write a line of `encoded`. `shares` scale the error and rest terms: 1 keeps the bound."""
-    square, step, error, length = _encode_point(
-        panel, cell, queries, query, (encoded.codes, line, LARGEST_CODE)
-    )
-    slack = length * item(panel.largest, 2 * cell) + error * item(panel.largest, 2 * cell + 1)
-    at = line * QUERY_TERMS
-    put(encoded.terms, at + SQUARE, square)
-    put(encoded.terms, at + STEP, -2 * step)
-    put(encoded.terms, at + REST, -2 * shares[1] * item(queries.rests, 2 * query))
-    put(encoded.terms, at + ERROR, -2 * shares[0] * step * slack)
-
-
-@helper
-def _query_term(encoded: Encoded, first: int, term: int) -> Any:
-    return spread(encoded.terms, first * QUERY_TERMS + term, QUERY_TERMS)
+    to = (encoded.codes, line, LARGEST_CODE)
+    square, step, charge = _encode_point(panel, cell, queries, query, to)
+    square += encoded.charge * charge + encoded.rest * item(queries.rests, query)
+    put(encoded.squares, line, square)
+    put(encoded.factors, line, -2 * step)
 
 
 @helper
@@ -170,21 +157,21 @@ def _row_term(panel: Panel, block: int, term: int) -> Any:
 
 @helper
 def _bracket(panel: Panel, block: int, encoded: Encoded, first: int, products: Any) -> Any:
-    rests = _query_term(encoded, first, REST)
-    sums = add_product(_row_term(panel, block, SQUARE), products, _row_term(panel, block, STEP))
-    return add_product(sums, rests, _row_term(panel, block, REST))
+    squares = _row_term(panel, block, SQUARE)
+    squares = add_product(squares, _row_term(panel, block, CHARGE), encoded.charge)
+    squares = add_product(squares, _row_term(panel, block, REST), encoded.rest)
+    return add_product(squares, products, spread(encoded.factors, first, 1))
 
 
 def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
     products = byte_tile(encoded.codes, first, panel.words, panel.starts, block)
-    errors, steps = _query_term(encoded, first, ERROR), _query_term(encoded, first, STEP)
-    return _bracket(panel, block, encoded, first, add_product(errors, products, steps))
+    return _bracket(panel, block, encoded, first, products * _row_term(panel, block, STEP))
 
 
 def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
     columns = (0, panel.words.shape[1])
     products = float_tile(kind, encoded.codes, first, panel.words, block, columns)
-    return _bracket(panel, block, encoded, first, products * -2)
+    return _bracket(panel, block, encoded, first, products)
 
 
 def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
@@ -193,7 +180,7 @@ def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, first:
 
 
 def _bracket_limit(kind: Filter, encoded: Encoded, line: int, reach: float) -> float:
-    return reach * reach - item(encoded.terms, line * QUERY_TERMS + SQUARE)
+    return reach * reach - item(encoded.squares, line)
 
 
 def _gap_limit(norm: Filter, encoded: Encoded, line: int, reach: float) -> float:

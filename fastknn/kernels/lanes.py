@@ -15,6 +15,7 @@ from fastknn.kernels.vector import (
     TILE_ROWS,
     Vector,
     call_llvm,
+    compare,
     emit_maximum,
     emit_minimum,
     shuffle,
@@ -83,7 +84,8 @@ def _reduction(combine: Callable[..., Any], vector: Any) -> Any:
 
 @instruction
 def lane_sum(typing: Any, vector: Any) -> Any:
-    return _reduction(ir.IRBuilder.fadd, vector)
+    real = isinstance(vector.dtype, types.Float)
+    return _reduction(ir.IRBuilder.fadd if real else ir.IRBuilder.add, vector)
 
 
 @instruction
@@ -97,14 +99,43 @@ def lane_max(typing: Any, vector: Any) -> Any:
 
 
 @instruction
-def bits(typing: Any, mask: Any) -> Any:
-    """A bit for each lane that is true, in any line."""
+def pair_products(typing: Any, a: Any, b: Any) -> Any:
+    """The products of int16 lanes, with each two neighbours added, in int32."""
+    result = Vector(types.int32, a.lanes // 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = functools.reduce(builder.or_, cgutils.unpack_tuple(builder, args[0], mask.height))
-        return builder.zext(builder.bitcast(line, ir.IntType(mask.lanes)), _I64)
+        wide = ir.VectorType(I32, a.lanes)
+        products = builder.mul(*(builder.sext(builder.extract_value(x, 0), wide) for x in args))
+        even, odd = (shuffle(builder, products, range(at, a.lanes, 2)) for at in (0, 1))
+        return cgutils.pack_array(builder, [builder.add(even, odd)])
 
-    return types.int64(mask), generate
+    return result(a, b), generate
+
+
+def _as_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), _I64)
+
+
+@instruction
+def bits(typing: Any, mask: Any) -> Any:
+    """A bit for each lane that is true."""
+    return types.int64(mask), lambda _, ir_, __, args: _as_bits(ir_, ir_.extract_value(args[0], 0))
+
+
+@instruction
+def any_within(typing: Any, tile: Any, limits: Any) -> Any:
+    """Non-zero if any value of a tile is at most its line's limit, which fills that line."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        masks = []
+        for line, limit in zip(*(cgutils.unpack_tuple(builder, x) for x in args), strict=True):
+            least = emit_minimum(
+                builder, *(shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
+            )
+            masks.append(compare(builder, "<=", least, shuffle(builder, limit, range(8))))
+        return _as_bits(builder, functools.reduce(builder.or_, masks))
+
+    return types.int64(tile, limits), generate
 
 
 @instruction

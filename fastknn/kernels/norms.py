@@ -4,6 +4,7 @@ A norm is an empty NamedTuple: passing one chooses the code at compile time. Its
 scan accumulates: the squared length for `Squares`, and the length itself for the other two.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -59,16 +60,26 @@ def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
     return operands[0](norm, *[operands[0]] * len(operands)), on_scalars
 
 
+def _emit_accumulate(norm: Any, builder: Any, total: Any, gap: Any) -> Any:
+    if norm.instance_class is Squares:
+        return emit_add_product(builder, total, gap, gap)
+    return _combine(norm)(builder, total, call_float(builder, "fabs", gap))
+
+
 @instruction
 def accumulate(typing: Any, norm: Any, total: Any, gap: Any) -> Any:
     """The power `total`, with one more coordinate `gap`."""
+    return _on_lines(functools.partial(_emit_accumulate, norm), norm, total, gap)
 
-    def emit(builder: Any, total: Any, gap: Any) -> Any:
-        if norm.instance_class is Squares:
-            return emit_add_product(builder, total, gap, gap)
-        return _combine(norm)(builder, total, call_float(builder, "fabs", gap))
 
-    return _on_lines(emit, norm, total, gap)
+@instruction
+def accumulate_gap(typing: Any, norm: Any, total: Any, a: Any, b: Any) -> Any:
+    """`accumulate` of a - b, line by line: a whole tile of gaps would not fit in registers."""
+
+    def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        return _emit_accumulate(norm, builder, total, builder.fsub(a, b))
+
+    return _on_lines(emit, norm, total, a, b)
 
 
 @instruction

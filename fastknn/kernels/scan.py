@@ -8,37 +8,30 @@ import numpy as np
 from fastknn.kernels.collector import Collector, begin, finish, offer
 from fastknn.kernels.filters import Encoded, Panel, Points, encode_query, tile_bounds, tile_limit
 from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.lanes import bits
-from fastknn.kernels.memory import item, load8, put, spread, store_tile
+from fastknn.kernels.lanes import any_within, bits, lane_numbers
+from fastknn.kernels.memory import item, load8, prefetch, put, spread, store, store_tile
 from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.kernels.sketch import Sketches, fetch_sketch, sketch_bound
+from fastknn.kernels.sketch import Sketches, fetch_sketch, sketch_within
 from fastknn.kernels.space import UNDERFLOW
-from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
 RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of one query's run of the shortlist.
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
 
 
-class Effort(NamedTuple):
-    """How much of each worst case the filter allows for. Ones make it exact."""
-
-    error: float  # The share of the bytes' error bound.
-    rest: float  # The cosine that is assumed between two rests.
-
-
 class Batch(NamedTuple):
-    points: Array  # Whole, for the sketches.
     heads: Points
+    sketches: Sketches
     lengths: Array  # Of the whole points.
-    bounds: Array  # (query, cell): at most the distance to its rows; NaN once it needs no scan.
+    bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
     spans: Array  # A typical distance, that orders the cells until the reach is shorter.
     rounds: Array  # Rising shares of the reach.
-    effort: Effort
 
 
 class Scratch(NamedTuple):
-    queries: Array  # The ones that scan the current cell.
+    visitors: Shortlist  # The queries that scan the current cell.
+    allowed: Array  # For each query, the highest bound that this round scans.
     encoded: Encoded
     shortlist: Shortlist  # A run for the rows that are measured next, then one a line of a tile.
     ends: Array  # Of each line's run.
@@ -85,7 +78,7 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
     start, stop = blocks
     for block in range(start, stop):
         values = tile_bounds(panel.filter, panel, block, scratch.encoded, first)
-        if not bits(values <= spread(scratch.limits, 0, 1)):
+        if not any_within(values, spread(scratch.limits, 0, 1)):
             continue
         store_tile(scratch.tile, 0, values, TILE_ROWS)
         for line in range(lines):
@@ -99,7 +92,7 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
 
 @helper
 def _sift(
-    sketches: Sketches, points: Array, query: int, ids: Array, count: int, reach: float
+    sketches: Sketches, queries: Sketches, query: int, ids: Array, count: int, reach: float
 ) -> int:
     """Keep those of the first `count` ids whose sketches are within reach; return how many."""
     kept = 0
@@ -109,7 +102,7 @@ def _sift(
         if ahead >= 4:
             point = item(ids, ahead - 4)
             put(ids, kept, point)
-            kept += sketch_bound(sketches, point, points, query) <= reach
+            kept += sketch_within(sketches, point, queries, query, reach)
     return kept
 
 
@@ -133,12 +126,12 @@ def _scan_cell(
             for line in range(TILE_QUERIES):
                 limit = np.nan
                 if line < lines:
-                    reach = states[scratch.queries[first + line]].reach
+                    reach = states[scratch.visitors.ids[first + line]].reach
                     limit = min(tile_limit(panel.filter, encoded, first + line, reach), NO_LIMIT)
                 scratch.limits[line], scratch.ends[line] = limit, (line + 1) * RUN
             _filter_slab(panel, blocks, first, lines, scratch)
             for line in range(lines):
-                query, share = scratch.queries[first + line], collector.goal.k
+                query, share = np.int64(scratch.visitors.ids[first + line]), collector.goal.k
                 start, end = (line + 1) * RUN, scratch.ends[line]
                 passed += end - start
                 while end > start:  # The most promising go first, and may rule out the others.
@@ -148,12 +141,37 @@ def _scan_cell(
                     chosen = keep_between(shortlist, start, end, -np.inf, cut, 0)
                     reach = states[query].reach
                     if len(sketches.codes) and reach < np.inf:
-                        chosen = _sift(sketches, batch.points, query, shortlist.ids, chosen, reach)
+                        chosen = _sift(
+                            sketches, batch.sketches, query, shortlist.ids, chosen, reach
+                        )
                     offer(collector, query, query, shortlist.ids, chosen)
                     limit = tile_limit(panel.filter, encoded, first + line, states[query].reach)
                     end = keep_between(shortlist, start, end, cut, limit, start)
                     share *= 2
     return passed
+
+
+@helper
+def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scratch) -> int:
+    """Encode the queries that scan a cell in this round, and return how many do."""
+    heads, visitors, start = batch.heads.heads, scratch.visitors, cell * batch.bounds.shape[1]
+    listed = count = 0
+    for first in range(0, len(batch.lengths), 8):
+        bounds = load8(batch.bounds, start + first)
+        due = bounds <= load8(scratch.allowed, first)
+        listed = push(visitors, listed, bounds, lane_numbers() + first, bits(due))
+        store(batch.bounds, start + first, where(due, np.nan, bounds))
+    for number in range(listed):
+        query = np.int64(item(visitors.ids, number))
+        later = item(visitors.ids, min(number + 2, listed - 1))
+        for j in range(0, heads.shape[1], 16):
+            prefetch(heads, later * heads.shape[1] + j)
+        # The reach may have shrunk since the round began.
+        if item(visitors.values, number) <= batch.rounds[-1] * states[query].reach:
+            put(visitors.ids, count, query)
+            encode_query(panel, cell, batch.heads, query, scratch.encoded, count)
+            count += 1
+    return count
 
 
 @kernel
@@ -172,25 +190,19 @@ def scan_cells(
     their reach. Near cells thus come first, and shorten the reach for the others.
     """
     states, cells, rounds = collector.lists.states, len(panel.origins), batch.rounds
-    queries, work, width = len(batch.lengths), 0, batch.points.shape[1]
-    if step == 0:
-        for query in range(queries):
-            begin(collector, query, query, batch.lengths[query])
+    (queries, width), work = collector.queries.shape, 0
     while step < len(rounds) * cells:
-        cell, turn, count = step % cells, step // cells, 0
-        for query in range(queries):
-            at, reach = query * batch.bounds.shape[1] + cell, states[query].reach
-            if turn < len(rounds) - 1:
-                reach = min(reach, batch.spans[query])
-            if item(batch.bounds, at) <= rounds[turn] * reach:
-                put(batch.bounds, at, np.nan)
-                scratch.queries[count] = query
-                encode_query(panel, cell, batch.heads, query, scratch.encoded, count, batch.effort)
-                count += 1
+        cell, turn = step % cells, step // cells
+        for query in range(0 if cell else queries):
+            if turn == 0:
+                begin(collector, query, query, batch.lengths[query])
+            longest = np.inf if turn == len(rounds) - 1 else batch.spans[query]
+            scratch.allowed[query] = rounds[turn] * min(states[query].reach, longest)
+        count = _gather(panel, cell, batch, states, scratch)
         if count:
             passed = _scan_cell(panel, sketches, cell, count, batch, collector, scratch)
             blocks = panel.first_block[cell + 1] - panel.first_block[cell]
-            work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 4 + 32)
+            work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 8 + 32)
         step += 1
         if work > budget:
             return step, work

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fastknn.kernels.jit import Array, helper, kernel, variants
 from fastknn.kernels.lanes import bits, lane_min, lowest_bit, zero_tile
 from fastknn.kernels.memory import load16, put, spread, store_tile
-from fastknn.kernels.norms import Maxima, Norm, Squares, Sums, accumulate
+from fastknn.kernels.norms import Maxima, Norm, Squares, Sums, accumulate_gap
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, add_product, minimum
 
 # `fill_table` sums this many columns at a time, so a sum has far fewer roundings than terms.
@@ -25,7 +25,7 @@ def _add_products(kind: Products, sums: Any, queries: Any, rows: Any) -> Any:
 
 
 def _add_gaps(norm: Norm, sums: Any, queries: Any, rows: Any) -> Any:
-    return accumulate(norm, sums, queries - rows)
+    return accumulate_gap(norm, sums, queries, rows)
 
 
 _step = variants({Products: _add_products, Squares: _add_gaps, Sums: _add_gaps, Maxima: _add_gaps})

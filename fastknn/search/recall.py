@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from fastknn.kernels.jit import Array
-from fastknn.kernels.scan import Effort
 from fastknn.search.engines.scanning import Approximation
 
 # True neighbours lie in cells well within the reach, their rests point much the same way but not
@@ -14,7 +13,7 @@ from fastknn.search.engines.scanning import Approximation
 # cost about the same recall on images, descriptors and text. Its last step is the exact search.
 LADDER = (
     *(
-        Approximation(share, Effort(0.15 + share / 2, min(0.36 + share, 1.0)))
+        Approximation(share, 0.85 - share / 2, max(0.64 - share, 0.0))
         for share in np.geomspace(0.03, 0.95, 60).tolist()
     ),
     Approximation(),

@@ -28,7 +28,7 @@ from fastknn.search.engines.space import Space, aligned, embed, padded
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
 
-NO_SKETCHES = Sketches(frozen(np.empty((0, 0), np.int8)), frozen(np.empty((0, 2), np.float32)))
+NO_SKETCHES = Sketches(frozen(np.empty((0, 0), np.int8)), frozen(np.empty((0, 0))))
 _PLAIN_CELL = 4096
 
 
@@ -53,6 +53,13 @@ def default_filter(norm: Norm) -> Filter:
     return norm
 
 
+def new_codes(panel: Panel, lines: int) -> Array:
+    """Room for so many points, encoded for the panel's filter."""
+    if isinstance(panel.filter, Bytes):
+        return np.zeros((panel.starts.shape[1], lines, SEGMENT_WORDS), np.float32)
+    return np.zeros((lines, panel.origins.shape[1]), np.float32)
+
+
 def pack(
     points_of: Callable[[Array], Points],
     labels: Array,
@@ -66,7 +73,7 @@ def pack(
     first_block = np.r_[0, np.cumsum(-(-sizes // TILE_ROWS))]
     blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
     order = np.argsort(labels.astype(np.min_scalar_type(cells)), kind="stable")
-    # Padding repeats a cell's last row, so that it changes none of the cell's statistics.
+    # Padding repeats a cell's last row.
     places = np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
     places += (np.cumsum(sizes) - sizes - first_block[:-1] * TILE_ROWS)[cell_of, None]
     last = (np.cumsum(sizes) - 1)[cell_of, None]
@@ -78,17 +85,14 @@ def pack(
     if isinstance(kind, Bytes | Products):
         wide_origins[:, :width] = origins
     values, starts, terms = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments, ROW_TERMS))
-    largest = np.empty((blocks, 2), np.float32)
-    panel = Panel(kind, values, starts, terms, ids, first_block, wide_origins, largest)
+    panel = Panel(kind, values, starts, terms, ids, first_block, wide_origins)
 
     def fill(span: slice) -> None:
-        codes = np.empty((1, wide_origins.shape[1]), np.float32)
         points = points_of(ids[span].ravel())
-        pack_blocks(panel, span.start, cell_of[span], points, codes, largest[span])
+        pack_blocks(panel, span.start, cell_of[span], points, new_codes(panel, 1))
 
     run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
     panel.terms[:, SQUARE][places > last] = np.inf
-    panel = panel._replace(largest=np.maximum.reduceat(largest, first_block[:-1]))
     return Panel(kind, *map(frozen, panel[1:]))
 
 

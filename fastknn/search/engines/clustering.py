@@ -6,7 +6,7 @@ import numpy as np
 
 from fastknn.kernels.filters import Filter, Points
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.sketch import Sketches, sketch_points
+from fastknn.kernels.sketch import SKETCH_TERMS, Sketches, sketch_points
 from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
 from fastknn.search.engines.head import Head, project
 from fastknn.search.engines.lloyd import lloyd_step, means
@@ -27,13 +27,13 @@ def _project_all(
     rows: Array, metric: Metric, space: Space, head: Head, n_jobs: int | None
 ) -> tuple[Points, Sketches]:
     count, width, size = len(rows), len(space.centre), len(head.axes) * 16
-    heads = Points(np.empty((count, size), np.float32), np.empty((count, 2), np.float32))
+    heads = Points(np.empty((count, size), np.float32), np.empty(count, np.float32))
     codes = np.empty((count, padded(width, 16)), np.int8)
-    sketches = Sketches(codes, np.empty((count, 2), np.float32))
+    sketches = Sketches(codes, np.empty((count, SKETCH_TERMS)))
 
     def enter(span: slice) -> None:
         points = embed(rows[span], metric, space)
-        sketch_points(points, Sketches(*(array[span] for array in sketches)))
+        sketch_points(points, Sketches(*(array[span] for array in sketches)), 127)
         for whole, part in zip(heads, project(points, head), strict=True):
             whole[span] = part[:-SPARE_ROWS]
 

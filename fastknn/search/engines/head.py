@@ -3,8 +3,7 @@
 With orthonormal axes V, a point y has the head V'y and a rest of squared length |y|^2 - |V'y|^2.
 In float32 the head is off by at most `rounding * |y|`: each of its h sums has n roundings, which
 gives sqrt(h) n u, and the axes' own deviation from orthonormal is measured and added. The
-collector's reach allows for that on both points. The rest's square is then off by at most
-(2 rounding + the squares' own rounding) |y|^2, which widens it both ways.
+collector's reach allows for that on both points.
 """
 
 import functools
@@ -27,7 +26,6 @@ from fastknn.search.engines.tables import as_panel, product_table
 class Head(NamedTuple):
     axes: Array  # A panel.
     rounding: float
-    has_rest: bool  # False where rests are so short that their margin would cost more.
 
 
 @functools.cache
@@ -66,14 +64,14 @@ def _orthonormal(vectors: Array) -> Array:
     return np.linalg.qr(vectors.T)[0].T
 
 
-def make_head(axes: Array, has_rest: bool, rng: np.random.Generator) -> Head:
+def make_head(axes: Array, rng: np.random.Generator) -> Head:
     count, width = axes.shape
     # A random turn gives all columns about the same spread, which is what bytes hold best.
     turned = _orthonormal(rng.standard_normal((count, count), np.float32)) @ axes
     exact = turned.astype(np.float64)
     deviation = np.abs(exact @ exact.T - np.eye(count)).sum(axis=1).max()
     roundings = min(width, SEGMENT) + width // SEGMENT + 2
-    return Head(as_panel(turned, 0), math.sqrt(count) * roundings * ROUNDING + deviation, has_rest)
+    return Head(as_panel(turned, 0), math.sqrt(count) * roundings * ROUNDING + deviation)
 
 
 def widen(margins: Margins, head: Head) -> Margins:
@@ -88,13 +86,7 @@ def squared_lengths(points: Array) -> Array:
 
 def project(points: Array, head: Head | None) -> Points:
     """The heads and rests of points. With no `head`, a point is all head."""
-    rests = np.zeros((len(points), 2), np.float32)
     if head is None:
-        return Points(points, frozen(rests))
+        return Points(points, frozen(np.zeros(len(points), np.float32)))
     heads = product_table(points, head.axes)
-    if head.has_rest:
-        whole = squared_lengths(points)
-        doubt = whole * np.float32(3 * head.rounding + 2 * (points.shape[1] + 8) * ROUNDING)
-        rest = whole - squared_lengths(heads)
-        rests[:, 0], rests[:, 1] = np.sqrt(np.maximum(rest, 0) + doubt), rest - doubt
-    return Points(frozen(heads), frozen(rests))
+    return Points(frozen(heads), frozen(squared_lengths(points) - squared_lengths(heads)))

@@ -26,7 +26,7 @@ def choose_head(rows: Array, metric: Metric, space: Space, rng: np.random.Genera
     sample = embed(rows[rng.choice(len(rows), 2048, replace=False)], metric, space)[:2048, :width]
     size = min(128, width // 32 * 16)
     with one_blas_thread():
-        return make_head(principal_axes(sample, size, rng), True, rng)
+        return make_head(principal_axes(sample, size, rng), rng)
 
 
 def _renumbered(engine: Tree | Cells, rows: Array) -> Tree | Cells:

@@ -6,21 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.kernels.collector import Collector
-from fastknn.kernels.filters import QUERY_TERMS, Bytes, Encoded
+from fastknn.kernels.filters import Bytes, Encoded
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING, Maxima, Sums
-from fastknn.kernels.scan import RUN, Batch, Effort, Scratch, bound_cells, scan_cells
-from fastknn.kernels.shortlist import new_shortlist
+from fastknn.kernels.scan import RUN, Batch, Scratch, bound_cells, scan_cells
+from fastknn.kernels.shortlist import SPARE, new_shortlist
+from fastknn.kernels.sketch import SKETCH_TERMS, Sketches, sketch_points
 from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
-from fastknn.search.engines.cells import Cells, Clusters
+from fastknn.search.engines.cells import Cells, Clusters, new_codes
 from fastknn.search.engines.head import project, squared_lengths
-from fastknn.search.engines.space import Space, embed
+from fastknn.search.engines.space import Space, embed, padded
 from fastknn.search.engines.tables import SPARE_ROWS, distance_table
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import TASK_WORK, checkpoint
 
-EXACT = Effort(1.0, 1.0)
 _ROUNDS = (0.0, 0.1, 0.2)  # Shares of the reach; a last round takes all cells that are left.
 _SCRATCH_BYTES = 2**26
 
@@ -29,7 +29,8 @@ class Approximation(NamedTuple):
     """Where a scan departs from the exact one."""
 
     cells: float = 1.0  # The share of the reach within which cells are scanned.
-    effort: Effort = EXACT
+    charge: float = 0.0  # As in `Encoded`.
+    rest: float = 0.0
     n_probe: int | None = None
 
 
@@ -69,12 +70,13 @@ class CellEngine:
         return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
 
     def scratch(self, collector: Collector) -> Scratch:
-        count, panel = len(collector.queries), self.cells.panel
-        words = panel.origins.shape[1] // (4 if isinstance(panel.filter, Bytes) else 1)
-        encoded = (np.zeros((count + SPARE_ROWS, n), np.float32) for n in (words, QUERY_TERMS))
+        count, shares = len(collector.queries), self._approximation[1:3]
+        lines = count + SPARE_ROWS
+        terms = np.zeros((2, lines), np.float32)
         return Scratch(
-            np.empty(count, np.int64),
-            Encoded(*encoded),
+            new_shortlist(count + SPARE),
+            np.full(padded(count, 8), np.nan, np.float32),
+            Encoded(new_codes(self.cells.panel, lines), terms[0], terms[1], *shares),
             new_shortlist((TILE_QUERIES + 1) * RUN),
             np.empty(TILE_QUERIES, np.int64),
             np.empty(TILE_QUERIES, np.float32),
@@ -82,7 +84,7 @@ class CellEngine:
         )
 
     def _route(self, clusters: Clusters, heads: Array) -> tuple[Array, Array]:
-        """The `bounds` and `spans` of a `Batch`."""
+        """The `bounds` of a `Batch`, with a line for each query, and its `spans`."""
         count, width = len(heads) - SPARE_ROWS, clusters.centres.shape[1]
         bounds, n_probe = distance_table(heads, clusters.centres), self._approximation.n_probe
         homes, spans = np.empty(count, np.int32), np.empty(count, np.float32)
@@ -104,13 +106,15 @@ class CellEngine:
             lengths = np.abs(points[:count]).sum(axis=1)
         else:
             lengths = np.sqrt(squared_lengths(points[:count]))
-        if clusters is None:
-            bounds, spans = np.zeros((count, len(panel.origins)), np.float32), lengths
-        else:
-            bounds, spans = self._route(clusters, heads.heads)
-        batch = Batch(
-            points, heads, lengths, bounds, spans, self._rounds, self._approximation.effort
-        )
+        bounds, spans = np.zeros((len(panel.origins), len(scratch.allowed)), np.float32), lengths
+        if clusters is not None:
+            by_query, spans = self._route(clusters, heads.heads)
+            bounds[:, :count] = by_query[:count, : len(bounds)].T
+        width = sketches.codes.shape[1]
+        own = Sketches(np.empty((count, width), np.int16), np.empty((count, SKETCH_TERMS)))
+        if width:  # A sum of products with codes up to 127 must fit in 32 bits.
+            sketch_points(points, own, min(2**24 // width, 2**15 - 1))
+        batch = Batch(heads, own, lengths, bounds, spans, self._rounds)
         step, total = 0, 0
         while True:
             checkpoint()

@@ -87,7 +87,10 @@ def code_at(codes: Array, line: int, segment: int) -> int:
 
 
 @helper
-def _segment(codes: Array, first: int, panel: Array, starts: Array, block: int, part: int) -> Any:
+def byte_segment(
+    codes: Array, first: int, panel: Array, starts: Array, block: int, part: int
+) -> Any:
+    """`byte_tile` over one segment of the columns."""
     words, at = panel.shape[1], code_at(codes, first, part)
     start = load16(starts, (block * starts.shape[1] + part) * TILE_ROWS)
     sums = reinterpret(zero_tile(), np.int16) + reinterpret(start, np.int16)
@@ -100,12 +103,10 @@ def _segment(codes: Array, first: int, panel: Array, starts: Array, block: int, 
 @helper
 def byte_tile(codes: Array, first: int, panel: Array, starts: Array, block: int) -> Any:
     """The products of six queries' codes, from `first`, with the codes of a block."""
-    if starts.shape[1] == 1:  # Apart, so that a short sum never leaves the registers.
-        return convert(_segment(codes, first, panel, starts, block, 0), np.float32)
     sums = reinterpret(zero_tile(), np.int32)
     for part in range(starts.shape[1]):
-        sums = sums + _segment(codes, first, panel, starts, block, part)
-    return convert(sums, np.float32)
+        sums = sums + byte_segment(codes, first, panel, starts, block, part)
+    return sums
 
 
 @helper
@@ -120,13 +121,12 @@ def fill_starts(panel: Array, starts: Array, block: int) -> None:
 
 
 @helper
-def quantise(point: Any, origin: Any, to: Any) -> tuple[Any, Any, Any]:
-    """Write the codes of a point less an origin, each an array and a flat offset into it.
+def finest_step(point: Any, origin: Any) -> tuple[Any, Any]:
+    """The squared length of a point less an origin, and the least step that its codes can have.
 
-    `to` is the codes, a line of them, and what to add to each. Returns the squared length, the size
-    of one step, and the squared length of what the codes lose.
+    Each argument is an array and a flat offset into it.
     """
-    (points, at), (origins, start), (codes, line, offset) = point, origin, to
+    (points, at), (origins, start) = point, origin
     width, largest, square, longest = origins.shape[1], zeros8(), np.float32(0), np.float32(0)
     for first in range(0, width, 4 * SEGMENT_WORDS):
         squares = zeros8()
@@ -139,13 +139,22 @@ def quantise(point: Any, origin: Any, to: Any) -> tuple[Any, Any, Any]:
         square += first_half + second_half
         longest = max(longest, max(first_half, second_half))
     step = max(lane_max(largest) * _PER_CODE, math.sqrt(longest) * _PER_HALF)
-    step = max(step, _LEAST_STEP)
+    return square, max(step, _LEAST_STEP)
+
+
+@helper
+def quantise(point: Any, origin: Any, step: Any, to: Any) -> Any:
+    """Write the codes of a point less an origin, and return the squared length that they lose.
+
+    `to` is the codes, a line of them, and what to add to each.
+    """
+    (points, at), (origins, start), (codes, line, offset) = point, origin, to
     factor, losses = np.float32(1) / step, zeros8()
-    for j in range(0, width, 8):
+    for j in range(0, origins.shape[1], 8):
         values = (load8(points, at + j) - load8(origins, start + j)) * factor
         whole = rounded(values)
         losses = add_product(losses, values - whole, values - whole)
         small = convert(convert(whole, np.int32) + offset, np.int8)
         word = code_at(codes, line, j // (4 * SEGMENT_WORDS)) + j // 4 % SEGMENT_WORDS
         store(codes, word, reinterpret(small, np.float32))
-    return square, step, lane_sum(losses) * step * step
+    return lane_sum(losses) * step * step

@@ -6,7 +6,7 @@ For Euclidean distance, let a and b be the heads of a query and a row, less thei
 
 A tile computes the bracket, and |a|^2 moves into the query's limit. Every error in a.b is charged
 to the two squared lengths, each for its own point, so a tile pays nothing for margins and an
-outlier loosens no bound but its own.
+outlier loosens no bounds but those of its block.
 
 - Over h columns, float32 errs by under (2h + 32)u (|a|^2 + |b|^2): 4u from centring, hu from the
   squared lengths, hu from the product as 2|a||b| <= |a|^2 + |b|^2, and a few u from joining them.
@@ -24,13 +24,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.bytetile import LARGEST_CODE, byte_tile, fill_starts, quantise
+from fastknn.kernels.bytetile import (
+    LARGEST_CODE,
+    byte_segment,
+    byte_tile,
+    fill_starts,
+    finest_step,
+    quantise,
+)
 from fastknn.kernels.jit import Array, helper, kernel, variants
-from fastknn.kernels.lanes import lane_sum, zeros8
-from fastknn.kernels.memory import item, load8, load16, put, spread, store
+from fastknn.kernels.lanes import any_above, any_within, lane_min, lane_sum, zeros8
+from fastknn.kernels.memory import item, load8, load16, put, spread, store, store_tile
 from fastknn.kernels.norms import ROUNDING, Maxima, Sums
 from fastknn.kernels.tile import Products, float_tile
-from fastknn.kernels.vector import TILE_ROWS, add_product, where
+from fastknn.kernels.vector import TILE_ROWS, add_product, convert, maximum, minimum, where
 
 
 class Bytes(NamedTuple):
@@ -39,18 +46,24 @@ class Bytes(NamedTuple):
 
 Filter = Bytes | Products | Sums | Maxima
 
-# A row's terms: its squared length less all charges, a code's size, the bytes' charge, its rest.
-ROW_TERMS = 4
-SQUARE, STEP, CHARGE, REST = range(ROW_TERMS)
+SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
+
+# A row's terms: its squared length less all charges, the bytes' charge, and its squared rest.
+ROW_TERMS = 3
+SQUARE, CHARGE, REST = range(ROW_TERMS)
 
 
 class Panel(NamedTuple):
-    """Rows in blocks of 16. Each cell has whole blocks, padded with rows that never pass."""
+    """Rows in blocks of 16. Each cell has whole blocks, padded with rows that never pass.
+
+    A cell's rows are in order of length, so those of a block are alike.
+    """
 
     filter: Filter
     words: Array  # (block, word, 16): values, or codes.
     starts: Array  # (block, segment, 16), for bytes.
     terms: Array  # (block, ROW_TERMS, 16)
+    shared: Array  # (block, 2): the step of its codes, and its least `SQUARE`.
     ids: Array  # (block, 16)
     first_block: Array  # For each cell, and one more for the end.
     origins: Array  # (cell, column): what is taken from points. Columns are padded to eights.
@@ -68,39 +81,58 @@ class Encoded(NamedTuple):
 
     codes: Array
     squares: Array
-    factors: Array  # Of the products.
+    steps: Array
     charge: float  # The share of the bytes' charge that is given back,
     rest: float  # and the share of the rests that is added. Zeros keep the bound.
 
 
-def _encode_bytes(kind: Bytes, panel: Panel, cell: int, point: Any, to: Any) -> Any:
-    square, step, lost = quantise(point, (panel.origins, cell * panel.origins.shape[1]), to)
-    # |b'|^2 <= (1 + n)|b|^2 + (1 + 1/n)|f|^2, so one charge serves rows and queries.
-    n = np.float32(min(math.sqrt(panel.origins.shape[1]) / 650, 1 / 64))
-    return square, step, (n * square + lost * (1 / n)) * (1 + n + n)
+class Tile(NamedTuple):
+    """Six lines of `Encoded`, from `first`, against one block. Arrays are padded to eights."""
+
+    first: int
+    limits: Array
+    needed: Array  # (block of the slab, line), for bytes: a product that a row must exceed.
+    values: Array
 
 
-def _encode_floats(kind: Filter, panel: Panel, cell: int, point: Any, to: Any) -> Any:
-    (points, at), (codes, line, _) = point, to
-    squares, width = zeros8(), panel.origins.shape[1]
-    for j in range(0, width, 8):
-        values = load8(points, at + j) - load8(panel.origins, cell * width + j)
+def _size_bytes(kind: Bytes, point: Any, origin: Any) -> Any:
+    return finest_step(point, origin)
+
+
+def _size_floats(kind: Filter, point: Any, origin: Any) -> Any:
+    (points, at), (origins, start), squares = point, origin, zeros8()
+    for j in range(0, origins.shape[1], 8):
+        values = load8(points, at + j) - load8(origins, start + j)
         squares = add_product(squares, values, values)
-        store(codes, line * width + j, values)
-    return lane_sum(squares), 1.0, 0.0
+    return lane_sum(squares), np.float32(1)
 
 
-_encode = variants(
-    {Bytes: _encode_bytes, Products: _encode_floats, Sums: _encode_floats, Maxima: _encode_floats}
-)
+def _write_bytes(kind: Bytes, point: Any, origin: Any, size: Any, to: Any) -> Any:
+    (square, step), (origins, _) = size, origin
+    n = np.float32(min(math.sqrt(origins.shape[1]) / 600, 1 / 60))
+    # |b'|^2 <= (1 + n)|b|^2 + (1 + 1/n)|f|^2, so one charge serves rows and queries.
+    return (n * square + quantise(point, origin, step, to) / n) * np.float32(1 + n + n)
+
+
+def _write_floats(kind: Filter, point: Any, origin: Any, size: Any, to: Any) -> Any:
+    (points, at), (origins, start), (codes, line, _) = point, origin, to
+    for j in range(0, origins.shape[1], 8):
+        store(codes, line * codes.shape[1] + j, load8(points, at + j) - load8(origins, start + j))
+    return np.float32(0)
+
+
+def _by_filter(for_bytes: Any, for_products: Any, for_gaps: Any) -> Any:
+    return variants({Bytes: for_bytes, Products: for_products, Sums: for_gaps, Maxima: for_gaps})
+
+
+# A point's squared length and its step; and its charge, once its words are written.
+_size = _by_filter(_size_bytes, _size_floats, _size_floats)
+_write = _by_filter(_write_bytes, _write_floats, _write_floats)
 
 
 @helper
-def _encode_point(panel: Panel, cell: int, points: Points, point: int, to: Any) -> Any:
-    """Write a point's words, and return its first three terms."""
-    at = point * points.heads.shape[1]
-    square, step, charge = _encode(panel.filter, panel, cell, (points.heads, at), to)
-    return square * (1 - (2 * panel.origins.shape[1] + 32) * ROUNDING) - charge, step, charge
+def _shrunk(square: Any, width: int) -> Any:
+    return square * np.float32(1 - (2 * width + 32) * ROUNDING)
 
 
 def _no_starts(kind: Filter, panel: Panel, block: int) -> None:
@@ -111,9 +143,7 @@ def _byte_starts(kind: Bytes, panel: Panel, block: int) -> None:
     fill_starts(panel.words, panel.starts, block)
 
 
-_finish_block = variants(
-    {Bytes: _byte_starts, Products: _no_starts, Sums: _no_starts, Maxima: _no_starts}
-)
+_finish_block = _by_filter(_byte_starts, _no_starts, _no_starts)
 
 
 @kernel
@@ -122,61 +152,107 @@ def pack_blocks(panel: Panel, first: int, cells: Array, points: Points, codes: A
 
     `codes` is scratch space for one line.
     """
-    words = panel.words.shape[1]
-    for point in range(len(cells) * TILE_ROWS):
-        block, place = first + point // TILE_ROWS, point % TILE_ROWS
-        square, step, charge = _encode_point(
-            panel, cells[block - first], points, point, (codes, 0, 0)
-        )
-        for word in range(words):
-            put(panel.words, (block * words + word) * TILE_ROWS + place, item(codes, word))
-        at = block * ROW_TERMS * TILE_ROWS + place
-        put(panel.terms, at + SQUARE * TILE_ROWS, square)
-        put(panel.terms, at + STEP * TILE_ROWS, step)
-        put(panel.terms, at + CHARGE * TILE_ROWS, charge)
-        put(panel.terms, at + REST * TILE_ROWS, item(points.rests, point))
-        if place == TILE_ROWS - 1:
-            _finish_block(panel.filter, panel, block)
+    heads, terms, words, width = points.heads, panel.terms, panel.words, panel.origins.shape[1]
+    for number in range(len(cells)):
+        block, origin = first + number, (panel.origins, cells[number] * width)
+        at, step = block * ROW_TERMS * TILE_ROWS, np.float32(0)
+        for place in range(TILE_ROWS):
+            point = (heads, (number * TILE_ROWS + place) * heads.shape[1])
+            square, finest = _size(panel.filter, point, origin)
+            put(terms, at + place, square)
+            step = max(step, finest)
+        for place in range(TILE_ROWS):
+            point = (heads, (number * TILE_ROWS + place) * heads.shape[1])
+            square = item(terms, at + place)
+            charge = _write(panel.filter, point, origin, (square, step), (codes, 0, 0))
+            for word in range(words.shape[1]):
+                put(words, (block * words.shape[1] + word) * TILE_ROWS + place, item(codes, word))
+            put(terms, at + SQUARE * TILE_ROWS + place, _shrunk(square, width) - charge)
+            put(terms, at + CHARGE * TILE_ROWS + place, charge)
+        store(terms, at + REST * TILE_ROWS, load16(points.rests, number * TILE_ROWS))
+        put(panel.shared, 2 * block, step)
+        put(panel.shared, 2 * block + 1, lane_min(load16(terms, at + SQUARE * TILE_ROWS)))
+        _finish_block(panel.filter, panel, block)
 
 
 @helper
 def encode_query(
     panel: Panel, cell: int, queries: Points, query: int, encoded: Encoded, line: int
 ) -> None:
-    to = (encoded.codes, line, LARGEST_CODE)
-    square, step, charge = _encode_point(panel, cell, queries, query, to)
-    square += encoded.charge * charge + encoded.rest * item(queries.rests, query)
-    put(encoded.squares, line, square)
-    put(encoded.factors, line, -2 * step)
+    width = panel.origins.shape[1]
+    point, origin = (queries.heads, query * queries.heads.shape[1]), (panel.origins, cell * width)
+    size = _size(panel.filter, point, origin)
+    charge = _write(panel.filter, point, origin, size, (encoded.codes, line, LARGEST_CODE))
+    added = encoded.charge * charge + encoded.rest * item(queries.rests, query)
+    put(encoded.squares, line, _shrunk(size[0], width) - charge + added)
+    put(encoded.steps, line, size[1])
 
 
 @helper
-def _row_term(panel: Panel, block: int, term: int) -> Any:
-    return load16(panel.terms, (block * ROW_TERMS + term) * TILE_ROWS)
+def _row_squares(panel: Panel, block: int, encoded: Encoded) -> Any:
+    at = block * ROW_TERMS * TILE_ROWS
+    squares = load16(panel.terms, at + SQUARE * TILE_ROWS)
+    squares = add_product(squares, load16(panel.terms, at + CHARGE * TILE_ROWS), encoded.charge)
+    return add_product(squares, load16(panel.terms, at + REST * TILE_ROWS), encoded.rest)
 
 
 @helper
-def _bracket(panel: Panel, block: int, encoded: Encoded, first: int, products: Any) -> Any:
-    squares = _row_term(panel, block, SQUARE)
-    squares = add_product(squares, _row_term(panel, block, CHARGE), encoded.charge)
-    squares = add_product(squares, _row_term(panel, block, REST), encoded.rest)
-    return add_product(squares, products, spread(encoded.factors, first, 1))
+def _keep_if_any(values: Any, tile: Tile) -> bool:
+    if not any_within(values, spread(tile.limits, 0, 1)):
+        return False
+    store_tile(tile.values, 0, values, TILE_ROWS)
+    return True
 
 
-def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
-    products = byte_tile(encoded.codes, first, panel.words, panel.starts, block)
-    return _bracket(panel, block, encoded, first, products * _row_term(panel, block, STEP))
+@helper
+def _factors(panel: Panel, block: int, encoded: Encoded, tile: Tile) -> Any:
+    """For each line, what a product of codes adds to the bracket."""
+    return load8(encoded.steps, tile.first) * (np.float32(-2) * item(panel.shared, 2 * block))
 
 
-def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
+def _needed_products(kind: Bytes, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
+    """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?"""
+    start, stop = blocks
+    for block in range(start, stop):
+        room = load8(tile.limits, 0) - item(panel.shared, 2 * block + 1)
+        needed = minimum(maximum(room / _factors(panel, block, encoded, tile), -(2**30)), 2**30)
+        store(tile.needed, block % SLAB_BLOCKS * 8, convert(needed, np.int32) - 2)
+
+
+def _nothing_needed(kind: Filter, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
+    pass
+
+
+def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
+    if panel.starts.shape[1] == 1:  # Apart to the end, so that short sums stay in registers.
+        products = byte_segment(encoded.codes, tile.first, panel.words, panel.starts, block, 0)
+        return _keep_products(products, panel, block, encoded, tile)
+    products = byte_tile(encoded.codes, tile.first, panel.words, panel.starts, block)
+    return _keep_products(products, panel, block, encoded, tile)
+
+
+@helper
+def _keep_products(products: Any, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
+    if not any_above(products, spread(tile.needed, block % SLAB_BLOCKS * 8, 1)):
+        return False
+    store(tile.values, 0, _factors(panel, block, encoded, tile))
+    squares = _row_squares(panel, block, encoded)
+    values = add_product(squares, convert(products, np.float32), spread(tile.values, 0, 1))
+    store_tile(tile.values, 0, values, TILE_ROWS)
+    return True
+
+
+def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
     columns = (0, panel.words.shape[1])
-    products = float_tile(kind, encoded.codes, first, panel.words, block, columns)
-    return _bracket(panel, block, encoded, first, products)
+    products = float_tile(kind, encoded.codes, tile.first, panel.words, block, columns)
+    return _keep_if_any(add_product(_row_squares(panel, block, encoded), products, -2), tile)
 
 
-def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, first: int) -> Any:
-    powers = float_tile(norm, encoded.codes, first, panel.words, block, (0, panel.words.shape[1]))
-    return where(_row_term(panel, block, SQUARE) < np.inf, powers, np.inf)
+def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
+    columns = (0, panel.words.shape[1])
+    powers = float_tile(norm, encoded.codes, tile.first, panel.words, block, columns)
+    is_row = load16(panel.terms, (block * ROW_TERMS + SQUARE) * TILE_ROWS) < np.inf
+    return _keep_if_any(where(is_row, powers, np.inf), tile)
 
 
 def _bracket_limit(kind: Filter, encoded: Encoded, line: int, reach: float) -> float:
@@ -187,10 +263,9 @@ def _gap_limit(norm: Filter, encoded: Encoded, line: int, reach: float) -> float
     return reach
 
 
-# The values of six lines of `encoded` against a block, and the value that a reach lets through.
-tile_bounds = variants(
-    {Bytes: _byte_bounds, Products: _product_bounds, Sums: _gap_bounds, Maxima: _gap_bounds}
-)
-tile_limit = variants(
-    {Bytes: _bracket_limit, Products: _bracket_limit, Sums: _gap_limit, Maxima: _gap_limit}
-)
+# Call this once the limits are set for a slab of blocks.
+prepare_slab = _by_filter(_needed_products, _nothing_needed, _nothing_needed)
+# Whether any row of a block may pass a tile's limits. If so, the tile holds their values.
+tile_bounds = _by_filter(_byte_bounds, _product_bounds, _gap_bounds)
+# The limit that a reach sets for a line of `Encoded`.
+tile_limit = _by_filter(_bracket_limit, _bracket_limit, _gap_limit)

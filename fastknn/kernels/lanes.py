@@ -122,20 +122,27 @@ def bits(typing: Any, mask: Any) -> Any:
     return types.int64(mask), lambda _, ir_, __, args: _as_bits(ir_, ir_.extract_value(args[0], 0))
 
 
-@instruction
-def any_within(typing: Any, tile: Any, limits: Any) -> Any:
-    """Non-zero if any value of a tile is at most its line's limit, which fills that line."""
-
+def _any(sign: str, extreme: Callable[..., Any], tile: Any, limits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         masks = []
         for line, limit in zip(*(cgutils.unpack_tuple(builder, x) for x in args), strict=True):
-            least = emit_minimum(
-                builder, *(shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
-            )
-            masks.append(compare(builder, "<=", least, shuffle(builder, limit, range(8))))
+            halves = (shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
+            limit = shuffle(builder, limit, range(8))
+            masks.append(compare(builder, sign, extreme(builder, *halves), limit))
         return _as_bits(builder, functools.reduce(builder.or_, masks))
 
     return types.int64(tile, limits), generate
+
+
+@instruction
+def any_within(typing: Any, tile: Any, limits: Any) -> Any:
+    """Non-zero if any value of a tile is at most its line's limit, which fills that line."""
+    return _any("<=", emit_minimum, tile, limits)
+
+
+@instruction
+def any_above(typing: Any, tile: Any, limits: Any) -> Any:
+    return _any(">", emit_maximum, tile, limits)
 
 
 @instruction

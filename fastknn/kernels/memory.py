@@ -13,8 +13,6 @@ from numba.np.arrayobj import populate_array
 from fastknn.kernels.jit import instruction
 from fastknn.kernels.vector import I32, TILE_QUERIES, TILE_ROWS, Vector, broadcast, call_llvm
 
-_STACK_SIZE = 64
-
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
     fields = context.make_array(kind)(context, builder, array)
@@ -152,12 +150,16 @@ def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
 
 
 @instruction
-def on_stack(typing: Any, dtype: Any) -> Any:
-    """An array of 64 values that lives until the calling function returns."""
+def on_stack(typing: Any, dtype: Any, size: Any) -> Any:
+    """An array of a constant size that lives until the calling function returns.
+
+    It starts a cache line, which makes LLVM align the registers that it spills as well.
+    """
     kind = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), _STACK_SIZE)
-        return _array_at(context, builder, kind, data, ir.IntType(64)(_STACK_SIZE))
+        data = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size.literal_value)
+        data.align = 64
+        return _array_at(context, builder, kind, data, ir.IntType(64)(size.literal_value))
 
-    return kind(dtype), generate
+    return (kind(dtype, size), generate) if isinstance(size, types.IntegerLiteral) else None

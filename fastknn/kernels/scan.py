@@ -6,17 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.kernels.collector import Collector, begin, finish, offer
-from fastknn.kernels.filters import Encoded, Panel, Points, encode_query, tile_bounds, tile_limit
+from fastknn.kernels.filters import (
+    SLAB_BLOCKS,
+    Encoded,
+    Panel,
+    Points,
+    Tile,
+    encode_query,
+    prepare_slab,
+    tile_bounds,
+    tile_limit,
+)
 from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.lanes import any_within, bits, lane_numbers
-from fastknn.kernels.memory import item, load8, prefetch, put, spread, store, store_tile
+from fastknn.kernels.lanes import bits, lane_numbers
+from fastknn.kernels.memory import item, load8, on_stack, prefetch, put, store
 from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
 from fastknn.kernels.sketch import Sketches, fetch_sketch, sketch_within
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
 
-SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
 RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of one query's run of the shortlist.
+_TILE_VALUES, _SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
 
 
@@ -35,8 +45,7 @@ class Scratch(NamedTuple):
     encoded: Encoded
     shortlist: Shortlist  # A run for the rows that are measured next, then one a line of a tile.
     ends: Array  # Of each line's run.
-    limits: Array  # For each line.
-    tile: Array
+    limits: Array  # For each line, padded to eight.
 
 
 @kernel
@@ -75,16 +84,16 @@ def bound_cells(
 @helper
 def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scratch) -> None:
     """Shortlist the rows of some blocks that pass, for `lines` encoded queries from `first`."""
-    start, stop = blocks
+    (start, stop), limits, values = blocks, scratch.limits, on_stack(np.float32, _TILE_VALUES)
+    tile = Tile(first, limits, on_stack(np.int32, _SLAB_LINES), values)
+    prepare_slab(panel.filter, panel, blocks, scratch.encoded, tile)
     for block in range(start, stop):
-        values = tile_bounds(panel.filter, panel, block, scratch.encoded, first)
-        if not any_within(values, spread(scratch.limits, 0, 1)):
+        if not tile_bounds(panel.filter, panel, block, scratch.encoded, tile):
             continue
-        store_tile(scratch.tile, 0, values, TILE_ROWS)
         for line in range(lines):
-            end, limit = item(scratch.ends, line), item(scratch.limits, line)
+            end, limit = item(scratch.ends, line), item(limits, line)
             for half in range(0, TILE_ROWS, 8):
-                some = load8(scratch.tile, line * TILE_ROWS + half)
+                some = load8(values, line * TILE_ROWS + half)
                 ids = load8(panel.ids, block * TILE_ROWS + half)
                 end = push(scratch.shortlist, end, some, ids, bits(some <= limit))
             put(scratch.ends, line, end)
@@ -124,7 +133,7 @@ def _scan_cell(
         for first in range(0, count, TILE_QUERIES):
             lines = min(TILE_QUERIES, count - first)
             for line in range(TILE_QUERIES):
-                limit = np.nan
+                limit = -np.inf
                 if line < lines:
                     reach = states[scratch.visitors.ids[first + line]].reach
                     limit = min(tile_limit(panel.filter, encoded, first + line, reach), NO_LIMIT)

@@ -46,7 +46,7 @@ def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, wei
 
     A quicksort that skips what lies past `k`, and partitions without branches.
     """
-    stack, depth, wanted, seed = on_stack(np.int64), 0, start + k, stop
+    stack, depth, wanted, seed = on_stack(np.int64, 64), 0, start + k, stop
     while True:
         while stop - start > 16 and start < wanted:
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
@@ -88,7 +88,8 @@ def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: flo
     Each goes to the place that is its count of smaller entries, judged in float32. An insertion
     sort then mends the near ties, which are few.
     """
-    old_distances, old_rows, spare = on_stack(np.float64), on_stack(np.int64), on_stack(np.int32)
+    old_distances, old_rows = on_stack(np.float64, 16), on_stack(np.int64, 16)
+    spare = on_stack(np.int32, 16)
     store(old_distances, 0, load16(distances, start))
     store(old_rows, 0, load16(rows, start))
     if weight:

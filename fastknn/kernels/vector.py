@@ -116,6 +116,7 @@ def _define(symbol: Any, emit: Callable[..., Any], gives_mask: bool = False) -> 
 _define(operator.add, lambda ir_, a, b: (ir_.fadd if is_float(a) else ir_.add)(a, b))
 _define(operator.sub, lambda ir_, a, b: (ir_.fsub if is_float(a) else ir_.sub)(a, b))
 _define(operator.mul, lambda ir_, a, b: (ir_.fmul if is_float(a) else ir_.mul)(a, b))
+_define(operator.truediv, lambda ir_, a, b: ir_.fdiv(a, b))
 _define(operator.and_, lambda ir_, a, b: ir_.and_(a, b))
 _define(operator.or_, lambda ir_, a, b: ir_.or_(a, b))
 _define(operator.lt, lambda ir_, a, b: compare(ir_, "<", a, b), gives_mask=True)

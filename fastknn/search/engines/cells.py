@@ -1,6 +1,6 @@
 """Cells: rows packed, cell by cell, for a tile filter.
 
-Plain brute force is a scan over cells of consecutive rows that no bound rules out.
+Plain brute force is a scan over cells that no bound rules out, shortest rows first.
 """
 
 from collections.abc import Callable
@@ -23,8 +23,9 @@ from fastknn.kernels.norms import Norm, Squares
 from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.tile import Products
 from fastknn.kernels.vector import TILE_ROWS
-from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.head import Head, project, squared_lengths
 from fastknn.search.engines.space import Space, aligned, embed, padded
+from fastknn.search.engines.tables import SPARE_ROWS
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
 
@@ -60,19 +61,29 @@ def new_codes(panel: Panel, lines: int) -> Array:
     return np.zeros((lines, panel.origins.shape[1]), np.float32)
 
 
+def _by_length(squares: Array) -> Array:
+    """An order by the leading 16 bits, on which NumPy sorts in linear time."""
+    return np.argsort((squares.view(np.uint32) >> 15).astype(np.uint16), kind="stable")
+
+
 def pack(
     points_of: Callable[[Array], Points],
     labels: Array,
+    squares: Array,
     origins: Array,
     kind: Filter,
     n_jobs: int | None,
 ) -> Panel:
-    """Pack points by cell. `points_of` takes their ids, and no cell may be empty."""
+    """Pack points by cell, which none may leave empty, then by their `squares` from its origin.
+
+    `points_of` takes their ids.
+    """
     cells, width = origins.shape
     sizes = np.bincount(labels, minlength=cells)
     first_block = np.r_[0, np.cumsum(-(-sizes // TILE_ROWS))]
     blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
-    order = np.argsort(labels.astype(np.min_scalar_type(cells)), kind="stable")
+    order = _by_length(squares)
+    order = order[np.argsort(labels.astype(np.min_scalar_type(cells))[order], kind="stable")]
     # Padding repeats a cell's last row.
     places = np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
     places += (np.cumsum(sizes) - sizes - first_block[:-1] * TILE_ROWS)[cell_of, None]
@@ -85,7 +96,8 @@ def pack(
     if isinstance(kind, Bytes | Products):
         wide_origins[:, :width] = origins
     values, starts, terms = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments, ROW_TERMS))
-    panel = Panel(kind, values, starts, terms, ids, first_block, wide_origins)
+    shared = np.empty((blocks, 2), np.float32)
+    panel = Panel(kind, values, starts, terms, shared, ids, first_block, wide_origins)
 
     def fill(span: slice) -> None:
         points = points_of(ids[span].ravel())
@@ -99,10 +111,17 @@ def pack(
 def plain_cells(
     rows: Array, metric: Metric, space: Space, kind: Filter, n_jobs: int | None
 ) -> Cells:
-    labels = np.arange(len(rows)) // _PLAIN_CELL
-    origins = np.zeros((labels[-1] + 1, len(space.centre)), np.float32)
+    count, width = len(rows), len(space.centre)
+    labels, squares = np.empty(count, np.int32), np.empty(count, np.float32)
+
+    def measure(span: slice) -> None:
+        squares[span] = squared_lengths(embed(rows[span], metric, space))[:-SPARE_ROWS]
+
+    run_spans(measure, count, 2 * width + 20, n_jobs, max(1, 2**17 // width))
+    labels[_by_length(squares)] = np.arange(count, dtype=np.int32) // _PLAIN_CELL
+    origins = np.zeros((-(-count // _PLAIN_CELL), width), np.float32)
 
     def points_of(ids: Array) -> Points:
-        return project(embed(rows[ids], metric, space), None)
+        return project(embed(rows.take(ids, axis=0), metric, space), None)
 
-    return Cells(pack(points_of, labels, origins, kind, n_jobs), None, None, NO_SKETCHES)
+    return Cells(pack(points_of, labels, squares, origins, kind, n_jobs), None, None, NO_SKETCHES)

@@ -98,4 +98,4 @@ def cluster_cells(
     farthest = np.zeros(len(centres), np.float32)
     np.maximum.at(farthest, labels, squares)
     bounds = Clusters(as_panel(centres, np.inf), frozen(np.sqrt(farthest)), _gaps(centres, count))
-    return Cells(pack(points_of, labels, centres, kind, n_jobs), bounds, head, sketches)
+    return Cells(pack(points_of, labels, squares, centres, kind, n_jobs), bounds, head, sketches)

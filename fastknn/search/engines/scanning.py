@@ -13,7 +13,7 @@ from fastknn.kernels.scan import RUN, Batch, Scratch, bound_cells, scan_cells
 from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.sketch import SKETCH_TERMS, Sketches, sketch_points
 from fastknn.kernels.tile import least_columns
-from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.engines.cells import Cells, Clusters, new_codes
 from fastknn.search.engines.head import project, squared_lengths
 from fastknn.search.engines.space import Space, embed, padded
@@ -72,15 +72,14 @@ class CellEngine:
     def scratch(self, collector: Collector) -> Scratch:
         count, shares = len(collector.queries), self._approximation[1:3]
         lines = count + SPARE_ROWS
-        terms = np.zeros((2, lines), np.float32)
+        terms = np.zeros((2, count + 8), np.float32)
         return Scratch(
             new_shortlist(count + SPARE),
             np.full(padded(count, 8), np.nan, np.float32),
             Encoded(new_codes(self.cells.panel, lines), terms[0], terms[1], *shares),
             new_shortlist((TILE_QUERIES + 1) * RUN),
             np.empty(TILE_QUERIES, np.int64),
-            np.empty(TILE_QUERIES, np.float32),
-            np.empty(TILE_QUERIES * TILE_ROWS, np.float32),
+            np.zeros(8, np.float32),
         )
 
     def _route(self, clusters: Clusters, heads: Array) -> tuple[Array, Array]:

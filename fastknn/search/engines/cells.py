@@ -1,6 +1,6 @@
 """Cells: rows packed, cell by cell, for a tile filter.
 
-Plain brute force is a scan over cells that no bound rules out, shortest rows first.
+Plain brute force is a scan over cells that no bound rules out.
 """
 
 from collections.abc import Callable
@@ -61,11 +61,6 @@ def new_codes(panel: Panel, lines: int) -> Array:
     return np.zeros((lines, panel.origins.shape[1]), np.float32)
 
 
-def _by_length(squares: Array) -> Array:
-    """An order by the leading 16 bits, on which NumPy sorts in linear time."""
-    return np.argsort((squares.view(np.uint32) >> 15).astype(np.uint16), kind="stable")
-
-
 def pack(
     points_of: Callable[[Array], Points],
     labels: Array,
@@ -82,7 +77,8 @@ def pack(
     sizes = np.bincount(labels, minlength=cells)
     first_block = np.r_[0, np.cumsum(-(-sizes // TILE_ROWS))]
     blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
-    order = _by_length(squares)
+    # NumPy sorts 16 bits in linear time, and the leading ones are enough.
+    order = np.argsort((squares.view(np.uint32) >> 15).astype(np.uint16), kind="stable")
     order = order[np.argsort(labels.astype(np.min_scalar_type(cells))[order], kind="stable")]
     # Padding repeats a cell's last row.
     places = np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
@@ -112,14 +108,14 @@ def plain_cells(
     rows: Array, metric: Metric, space: Space, kind: Filter, n_jobs: int | None
 ) -> Cells:
     count, width = len(rows), len(space.centre)
-    labels, squares = np.empty(count, np.int32), np.empty(count, np.float32)
+    cells, squares = -(-count // _PLAIN_CELL), np.empty(count, np.float32)
 
     def measure(span: slice) -> None:
         squares[span] = squared_lengths(embed(rows[span], metric, space))[:-SPARE_ROWS]
 
     run_spans(measure, count, 2 * width + 20, n_jobs, max(1, 2**17 // width))
-    labels[_by_length(squares)] = np.arange(count, dtype=np.int32) // _PLAIN_CELL
-    origins = np.zeros((-(-count // _PLAIN_CELL), width), np.float32)
+    # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
+    labels, origins = np.arange(count) % cells, np.zeros((cells, width), np.float32)
 
     def points_of(ids: Array) -> Points:
         return project(embed(rows.take(ids, axis=0), metric, space), None)

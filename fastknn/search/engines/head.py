@@ -43,21 +43,21 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> Array:
-    """About the `count` leading principal axes of a sample, one a row."""
-    # With rows cut to a typical length, no outlier takes an axis for itself.
-    centred = sample - sample.mean(axis=0)
-    lengths = np.sqrt(np.einsum("ij,ij->i", centred, centred)) + np.float32(2**-40)
-    centred /= np.maximum(lengths, np.median(lengths))[:, None]
-    width = sample.shape[1]
-    if width <= 1.5 * count:
-        basis = np.eye(width, dtype=np.float32)
-    else:  # Rows already lean to the leading axes, so one power step from them goes far.
+def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> tuple[Array, float]:
+    """About the `count` leading principal axes of a sample, and the share of variance in them."""
+    # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
+    lengths = np.sqrt(squared_lengths(sample)) + np.float32(2**-40)
+    centred = sample / np.maximum(lengths, 2 * np.median(lengths))[:, None]
+    centred -= centred.mean(axis=0)
+    width, total = sample.shape[1], float(squared_lengths(centred).sum()) + 2**-40
+    basis = None
+    if width > 1.5 * count:  # Rows lean to the leading axes, so one power step from them goes far.
         start = centred[:count] + rng.standard_normal((count, width), np.float32) * 2**-12
         basis = _orthonormal((centred @ start.T).T @ centred)
         centred = centred @ basis.T
-    vectors = np.linalg.eigh(centred.T @ centred)[1]
-    return vectors[:, ::-1][:, :count].T @ basis
+    variances, vectors = np.linalg.eigh(centred.T @ centred)
+    axes = np.ascontiguousarray(vectors[:, ::-1][:, :count].T)
+    return axes if basis is None else axes @ basis, float(variances[-count:].sum()) / total
 
 
 def _orthonormal(vectors: Array) -> Array:

@@ -1,11 +1,17 @@
-"""Choosing an engine and its filters, from a sample of the rows, by counting work."""
+"""Choosing an engine and its filters by counting work on a sample, and building the choice.
+
+Costs are in cycles a query, with a share of the build in each. They were fitted to timings of
+tables, noise, clusters, curved surfaces and images, and need only be right near a crossover, where
+the choice matters least.
+"""
 
 import math
 
 import numpy as np
 
+from fastknn.kernels.filters import Bytes, Filter
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import Squares
+from fastknn.kernels.norms import Norm, Squares, Sums
 from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.split import Balls, Boxes
 from fastknn.kernels.walk import Tree
@@ -13,63 +19,135 @@ from fastknn.search.engines.cells import Cells, default_filter, plain_cells
 from fastknn.search.engines.clustering import cluster_cells
 from fastknn.search.engines.copies import find_copies, lowest_copies
 from fastknn.search.engines.head import Head, make_head, one_blas_thread, principal_axes, widen
-from fastknn.search.engines.space import Space, embed, fit_space
+from fastknn.search.engines.space import Space, fit_space
 from fastknn.search.engines.structure import Settings, Structure
+from fastknn.search.engines.survey import FEWEST_ROWS, Survey, sample_points
 from fastknn.search.engines.tree import build_tree
 from fastknn.search.metrics import Metric
 
+_ALWAYS_TREE = 4  # Up to this width, no data makes a tree look at many rows.
+_FEWEST_CLUSTERED = 4096
+_FEWEST_FOR_HEAD, _NARROWEST_FOR_HEAD = 8192, 48
 
-def choose_head(rows: Array, metric: Metric, space: Space, rng: np.random.Generator) -> Head | None:
-    width = len(space.centre)
-    if width < 48 or len(rows) < 4096 or not isinstance(metric.norm, Squares):
+
+def _rows_a_query(count: int) -> float:
+    """How many rows' building each query pays for. The queries are unknown, so this is a guess."""
+    return max(3, count / 15_000)
+
+
+def _row_cost(kind: Filter, width: int) -> float:
+    return 0.3 + width / (52 if isinstance(kind, Bytes) else 13)
+
+
+def _scanned_rows(survey: Survey, norm: Norm) -> float:
+    """Cells are ruled out beyond about three reaches, and hardly at all in other norms."""
+    return survey.rows_within(3) if isinstance(norm, Squares) else survey.rows
+
+
+def _tree_wins(survey: Survey, norm: Norm) -> bool:
+    count, width = survey.rows, survey.width
+    # Boxes fit worse where many columns share few dimensions, and worse around a diamond.
+    reaches = (2.3 + 0.1 * width / survey.dimensions) * (1.2 if isinstance(norm, Sums) else 1)
+    tree = 1200 + survey.rows_within(reaches) * (width + 6) / 2
+    cells = 6500 + count / 16 + _scanned_rows(survey, norm) * _row_cost(default_filter(norm), width)
+    return tree - cells < (700 - 30 * width) * _rows_a_query(count)
+
+
+def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
+    """The cost of each size of head, where the whole width stands for none."""
+    width, built, kind = survey.width, _rows_a_query(survey.rows), default_filter(Squares())
+    scanned, clusters = _scanned_rows(survey, Squares()), _cluster_count(survey.rows, width)
+
+    def cost(size: int) -> float:
+        return scanned * _row_cost(kind, size) + built * size * (clusters / 14 + 3)
+
+    sizes = list(range(16, len(axes) + 1, 16))
+    costs = {
+        size: cost(size) + passing * (180 + width / 4) + built * width * (size / 14 + 2)
+        for size, passing in zip(sizes, survey.rows_passing(axes, sizes), strict=True)
+    }
+    return costs | {width: cost(width)}
+
+
+def _choose_head(
+    survey: Survey, rows: Array, metric: Metric, space: Space, rng: np.random.Generator
+) -> Head | None:
+    count, width = survey.rows, survey.width
+    if count < _FEWEST_FOR_HEAD or width < _NARROWEST_FOR_HEAD:
         return None
-    sample = embed(rows[rng.choice(len(rows), 2048, replace=False)], metric, space)[:2048, :width]
-    size = min(128, width // 32 * 16)
+    sample = sample_points(rows, metric, space, min(max(count // 24, 1024), 4096), rng)[:, :width]
     with one_blas_thread():
-        return make_head(principal_axes(sample, size, rng), rng)
+        # Axes cost more than their number, so wide rows first try whether a few are enough.
+        for most in (3 * width // 4,) if width <= 400 else (160, min(width // 2, 640)):
+            axes, variance = principal_axes(sample, most, rng)
+            costs = _head_costs(survey, axes)
+            size = min(costs, key=costs.__getitem__)
+            if size <= most - 16 or variance < 0.5 or count < 4 * _FEWEST_FOR_HEAD:
+                break
+        return None if size == width else make_head(axes[:size], rng)
+
+
+def _cluster_count(count: int, width: int) -> int:
+    """Each cell costs a query about as much as a hundred rows do, and more on narrow rows."""
+    return max(1, math.isqrt(count) // (4 if width < 96 else 2))
+
+
+def _plan(
+    rows: Array, metric: Metric, space: Space, algorithm: str, rng: np.random.Generator
+) -> tuple[str, Head | None]:
+    count, width, auto = len(rows), len(space.centre), algorithm == "auto"
+    if auto and (width <= _ALWAYS_TREE or count < FEWEST_ROWS):
+        return "kd_tree" if width <= 2 * _ALWAYS_TREE else "brute", None
+    if not auto and (algorithm != "kmeans" or count < _FEWEST_FOR_HEAD):
+        return algorithm, None
+    survey = Survey(rows, metric, space, rng)
+    if auto and _tree_wins(survey, metric.norm):
+        return "kd_tree", None
+    head = (
+        _choose_head(survey, rows, metric, space, rng) if isinstance(metric.norm, Squares) else None
+    )
+    # Clusters repay their making if they rule rows out, or meet the near ones first.
+    is_noise = head is None and survey.rows_within(2) > 0.9 * count
+    return "brute" if auto and (is_noise or count < _FEWEST_CLUSTERED) else "kmeans", head
 
 
 def _renumbered(engine: Tree | Cells, rows: Array) -> Tree | Cells:
     """An engine that was built on the chosen `rows`, with their numbers for its ids."""
     if isinstance(engine, Tree):
         return engine._replace(ids=frozen(rows.take(engine.ids)))
-    panel, sketches = (
-        engine.panel._replace(ids=frozen(rows.take(engine.panel.ids))),
-        engine.sketches,
-    )
+    panel, sketches = engine.panel, engine.sketches
     if engine.head is not None:
         spaced = [np.zeros((rows[-1] + 1, array.shape[1]), array.dtype) for array in sketches]
         spaced[0][rows], spaced[1][rows] = sketches
         sketches = Sketches(*map(frozen, spaced))
-    return engine._replace(panel=panel, sketches=sketches)
+    return engine._replace(
+        panel=panel._replace(ids=frozen(rows.take(panel.ids))), sketches=sketches
+    )
 
 
 def build_structure(
     rows: Array, metric: Metric, settings: Settings, n_jobs: int | None
 ) -> Structure:
+    """Plan and build the search over `frozen` rows. Threads do not change the outcome."""
     rng = np.random.default_rng(settings.seed)
-    copies = find_copies(rows, rng)
-    if len(copies):
-        lowest = lowest_copies(copies)
+    next_copy = find_copies(rows, rng)
+    if len(next_copy):
+        lowest = lowest_copies(next_copy)
         rows = frozen(rows.take(lowest, axis=0))
-    space, algorithm = fit_space(rows, metric), settings.algorithm
-    if algorithm == "auto":
-        algorithm = (
-            "kd_tree" if len(space.centre) <= 16 else "kmeans" if len(rows) > 4096 else "brute"
-        )
+    space, kind = fit_space(rows, metric), default_filter(metric.norm)
+    algorithm, head = _plan(rows, metric, space, settings.algorithm, rng)
     engine: Tree | Cells
     if algorithm == "kmeans":
-        head = choose_head(rows, metric, space, rng)
-        clusters = settings.n_clusters or max(1, math.isqrt(len(rows)) // 2)
-        plan = (clusters, default_filter(metric.norm), head)
-        engine = cluster_cells(rows, metric, space, plan, rng, n_jobs)
-        if head is not None:
-            space = space._replace(margins=widen(space.margins, head))
+        clusters = settings.n_clusters or _cluster_count(*rows.shape)
+        engine = cluster_cells(rows, metric, space, (clusters, kind, head), rng, n_jobs)
     elif algorithm == "brute":
-        engine = plain_cells(rows, metric, space, default_filter(metric.norm), n_jobs)
+        engine = plain_cells(rows, metric, space, kind, n_jobs)
     else:
-        shape = Boxes() if algorithm == "kd_tree" else Balls()
-        engine = build_tree(rows, metric, space, shape, n_jobs)
-    if len(copies):
+        engine = build_tree(
+            rows, metric, space, Boxes() if algorithm == "kd_tree" else Balls(), n_jobs
+        )
+    if head is not None:
+        space = space._replace(margins=widen(space.margins, head))
+    if len(next_copy):
         engine = _renumbered(engine, lowest)
-    return Structure(algorithm, settings.seed, space, copies, engine)
+    return Structure(algorithm, settings.seed, space, next_copy, engine)

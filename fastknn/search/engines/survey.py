@@ -1,0 +1,58 @@
+"""What a sample of the rows says about the work that a query will take."""
+
+import numpy as np
+
+from fastknn.kernels.jit import Array
+from fastknn.search.engines.space import Space, embed
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
+from fastknn.search.metrics import Metric
+
+FEWEST_ROWS = 256
+_PROBES, _SAMPLE = 48, 1024
+_TYPICAL_K, _RANK = 10, 8
+
+
+def sample_points(
+    rows: Array, metric: Metric, space: Space, count: int, rng: np.random.Generator
+) -> Array:
+    chosen = rows.take(rng.choice(len(rows), count, replace=False), axis=0)
+    return embed(chosen, metric, space)[:count]
+
+
+class Survey:
+    """The distances from a few rows, which stand for queries, to a sample of the others."""
+
+    def __init__(self, rows: Array, metric: Metric, space: Space, rng: np.random.Generator) -> None:
+        self.rows, self.width = len(rows), len(space.centre)
+        size = min(_SAMPLE, max(self.rows // 8, FEWEST_ROWS - _PROBES))
+        self._points = sample_points(rows, metric, space, _PROBES + size, rng)[:, : self.width]
+        self._squares = self._table(self._points)
+        near = np.sort(np.partition(self._squares, _RANK, axis=1)[:, :_RANK], axis=1) + 1e-30
+        # In D real dimensions, squared distance grows as rank^(2 / D). That fits D, and then
+        # carries each probe's distance in the sample over to its k-th among all rows.
+        growth = float(np.minimum(np.log(near[:, -1:]) - np.log(near[:, :-1]), 3).mean())
+        self.dimensions = 2 / max(growth, 2 / self.width)
+        self._reach = near[:, -1:] * (_TYPICAL_K * size / (_RANK * self.rows)) ** (
+            2 / self.dimensions
+        )
+
+    @staticmethod
+    def _table(points: Array) -> Array:
+        others = points[_PROBES:]
+        table = distance_table(points[: _PROBES + SPARE_ROWS], as_panel(others, np.inf))
+        return table[:_PROBES, : len(others)]
+
+    def rows_within(self, reaches: float) -> float:
+        """How many rows lie within so many times a typical query's k-th distance."""
+        return self._count(self._squares, reaches)
+
+    def rows_passing(self, axes: Array, sizes: list[int]) -> list[float]:
+        """How many rows the leading axes let through, for each of rising `sizes`."""
+        heads, squares, counts = self._points @ axes.T, np.zeros_like(self._squares), []
+        for start, stop in zip([0, *sizes], sizes, strict=False):
+            squares += self._table(heads[:, start:stop])
+            counts.append(self._count(squares, 1.03))  # Bytes err by about that much.
+        return counts
+
+    def _count(self, squares: Array, reaches: float) -> float:
+        return self.rows * np.count_nonzero(squares <= self._reach * reaches**2) / squares.size

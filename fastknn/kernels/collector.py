@@ -5,14 +5,13 @@ cannot rule out, until it calls `finish`. The collector measures those rows exac
 either the k nearest or all within a radius.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastknn.kernels.jit import Array, call_at, helper, kernel, variants
 from fastknn.kernels.memory import item, prefetch, put
-from fastknn.kernels.space import Margins
+from fastknn.kernels.space import CLAMP, Margins, reach_of
 from fastknn.kernels.topk import Lists, append, clear, full, keep_nearest, sort_first
 
 
@@ -53,6 +52,7 @@ class Collector(NamedTuple):
     goal: Nearest | Within
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
     measured: Array
+    needed: int  # Any so many points limit the answer. It is 0 if only exact distances can.
 
 
 @helper
@@ -164,18 +164,24 @@ def expect_rows(collector: Collector, rows: Array, start: int, stop: int) -> Non
 
 
 @helper
-def _reach(margins: Margins, limit: float, slack: float) -> float:
-    length = math.sqrt(limit) if margins.squared else limit
-    return margins.growth * (margins.stretch * length + slack)
-
-
-@helper
 def begin(collector: Collector, line: int, query: int, length: float) -> None:
     """Start a query, whose point has the given length, on a line of the lists."""
     margins, state = collector.margins, collector.lists.states[line]
     clear(collector.lists, line, _first_limit(collector.goal, query))
     state.slack = margins.slack + margins.rounding * length
-    state.reach = _reach(margins, state.limit, state.slack)
+    state.reach = reach_of(margins, state.limit, state.slack)
+
+
+@helper
+def promise(collector: Collector, line: int, gap: float, length: float) -> None:
+    """Shorten the reach, as `needed` points show gaps of at most `gap` and are yet to be offered.
+
+    Their true gaps exceed that by one margin at most, and a row that beats them shows at most one
+    more. Points that may be clamped, judging by the query's `length`, promise nothing.
+    """
+    state, growth = collector.lists.states[line], collector.margins.growth
+    if gap + length < CLAMP / 2:
+        state.reach = min(state.reach, growth * (growth * (gap + state.slack) + state.slack))
 
 
 @helper
@@ -191,7 +197,7 @@ def offer(collector: Collector, line: int, query: int, rows: Array, count: int) 
     # Sorting costs about k, so a long list waits until enough has been added.
     if state.count > goal.k + goal.k // 16 or (state.count >= goal.k and state.limit == np.inf):
         _settle(goal, collector, line, query)
-    state.reach = _reach(collector.margins, state.limit, state.slack)
+    state.reach = min(state.reach, reach_of(collector.margins, state.limit, state.slack))
 
 
 @helper

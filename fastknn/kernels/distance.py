@@ -158,6 +158,16 @@ def haversine(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> 
     return 2 * math.asin(math.sqrt(min(max(share, 0.0), 1.0)))
 
 
+@kernel
+def sphere_points(X: Array, out: Array) -> None:
+    """Each (latitude, longitude) as a point on the unit sphere."""
+    for row in range(len(X)):
+        latitude, longitude = np.float64(X[row, 0]), np.float64(X[row, 1])
+        out[row, 0] = math.cos(latitude) * math.cos(longitude)
+        out[row, 1] = math.cos(latitude) * math.sin(longitude)
+        out[row, 2] = math.sin(latitude)
+
+
 @helper
 def mahalanobis(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
     """|L (x - q)|, summed in column order. `params` is the square matrix L, with L'L = VI."""

@@ -37,7 +37,15 @@ from fastknn.kernels.lanes import any_above, any_within, lane_min, lane_sum, zer
 from fastknn.kernels.memory import item, load8, load16, put, spread, store, store_tile
 from fastknn.kernels.norms import ROUNDING, Maxima, Sums
 from fastknn.kernels.tile import Products, float_tile
-from fastknn.kernels.vector import TILE_ROWS, add_product, convert, maximum, minimum, where
+from fastknn.kernels.vector import (
+    TILE_QUERIES,
+    TILE_ROWS,
+    add_product,
+    convert,
+    maximum,
+    minimum,
+    where,
+)
 
 
 class Bytes(NamedTuple):
@@ -47,6 +55,7 @@ class Bytes(NamedTuple):
 Filter = Bytes | Products | Sums | Maxima
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
+TILE_VALUES, SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8  # The sizes in a `Tile`.
 
 # A row's terms: its squared length less all charges, the bytes' charge, and its squared rest.
 ROW_TERMS = 3

@@ -101,7 +101,7 @@ def _build_helper(
     flags, context = compiler.Flags(), cpu_target.target_context
     cpu_target.options.parse_as_flags(flags, _OPTIONS)
     flags.forceinline = inline
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = True
     library = _HelperLibrary(context.codegen(), function.__name__)
     return compiler.compile_extra(
         context.typing_context, context, function, argument_types, None, flags, {}, library
@@ -147,6 +147,13 @@ def variants(functions: dict[type, Any]) -> Any:
 def instruction(define: Callable[..., Any]) -> Any:
     """Let kernels call LLVM code. From types, `define` gives a signature and a generator."""
     return intrinsic(define)
+
+
+def bind(function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
+    """`functools.partial`. For a kernel, it skips the check of types that each call makes."""
+    if isinstance(function, CPUDispatcher):
+        function = function.compile(tuple(map(numba.typeof, args)))
+    return functools.partial(function, *args)
 
 
 def address_of(compiled: Any, *argument_types: Any) -> int:

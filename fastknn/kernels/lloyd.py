@@ -1,10 +1,30 @@
-"""The update step of Lloyd's k-means."""
+"""The two steps of Lloyd's k-means."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fastknn.kernels.distance import sqeuclidean
-from fastknn.kernels.jit import Array, kernel
-from fastknn.kernels.memory import item, put
+from fastknn.kernels.filters import (
+    REST,
+    ROW_TERMS,
+    SLAB_LINES,
+    SQUARE,
+    TILE_VALUES,
+    Encoded,
+    Panel,
+    Points,
+    Tile,
+    encode_query,
+    prepare_slab,
+    tile_bounds,
+)
+from fastknn.kernels.jit import Array, helper, kernel
+from fastknn.kernels.lanes import bits, lane_min, lowest_bit, zeros8
+from fastknn.kernels.memory import item, load8, load16, on_stack, put, store
+from fastknn.kernels.space import Margins, reach_of
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 
 
 @kernel
@@ -17,10 +37,70 @@ def add_rows(rows: Array, labels: Array, sums: Array) -> None:
             put(sums, target + j, item(sums, target + j) + np.float64(item(rows, source + j)))
 
 
+class Assignment(NamedTuple):
+    """Rows with their nearest centres so far."""
+
+    rows: Array
+    lengths: Array  # Of their points.
+    labels: Array
+    squares: Array  # Exact, to those centres.
+    margins: Margins
+
+
 @kernel
-def squares_to_centres(rows: Array, labels: Array, centres: Array, out: Array) -> None:
-    """Each row's exact squared distance to its centre."""
-    width = centres.shape[1]
-    for row in range(len(labels)):
-        centre = item(labels, row) * width
-        out[row] = sqeuclidean(rows, row * rows.shape[1], centres, centre, width, centres)
+def encode_centres(panel: Panel, centres: Points, encoded: Encoded, count: int) -> None:
+    for centre in range(count):
+        encode_query(panel, 0, centres, centre, encoded, centre)
+
+
+@helper
+def _assign(state: Assignment, panel: Panel, row: int, label: int, square: float) -> None:
+    put(state.labels, row, label)
+    put(state.squares, row, square)
+    slack = state.margins.slack + state.margins.rounding * item(state.lengths, row)
+    reach = reach_of(state.margins, math.sqrt(square), slack)
+    at = (row // TILE_ROWS * ROW_TERMS + REST) * TILE_ROWS + row % TILE_ROWS
+    put(panel.terms, at, min(reach * reach, 2.0**110))  # Finite, and beyond any two points.
+
+
+@kernel
+def relabel(
+    state: Assignment, panel: Panel, centres: Array, encoded: Encoded, start: int, stop: int
+) -> None:
+    """Move each of rows start:stop to its nearest centre, or to the first of the nearest.
+
+    The rows are packed once, in order, and the centres play the queries. But here the reach belongs
+    to the row: its distance to its centre, which rules out nearly all others. Its square takes the
+    place of the row's rest, and `encoded` subtracts that.
+    """
+    rows, (count, width), limits = state.rows, centres.shape, on_stack(np.float32, 8)
+    needed, values = on_stack(np.int32, SLAB_LINES), on_stack(np.float32, TILE_VALUES)
+    for top in range(start, stop, TILE_ROWS):
+        block, real = top // TILE_ROWS, min(TILE_ROWS, stop - top)
+        for row in range(top, top + real):
+            label = item(state.labels, row)
+            square = sqeuclidean(rows, row * width, centres, label * width, width, centres)
+            _assign(state, panel, row, label, square)
+        at = block * ROW_TERMS * TILE_ROWS
+        squares, reaches = (
+            load16(panel.terms, at + SQUARE * TILE_ROWS),
+            load16(panel.terms, at + REST * TILE_ROWS),
+        )
+        put(panel.shared, 2 * block + 1, lane_min(squares - reaches))
+        for first in range(0, count, TILE_QUERIES):
+            store(limits, 0, zeros8() - load8(encoded.squares, first))
+            tile = Tile(first, limits, needed, values)
+            prepare_slab(panel.filter, panel, (block, block + 1), encoded, tile)
+            if not tile_bounds(panel.filter, panel, block, encoded, tile):
+                continue
+            for centre in range(first, min(first + TILE_QUERIES, count)):
+                passed = load16(values, (centre - first) * TILE_ROWS) <= item(
+                    limits, centre - first
+                )
+                chosen = bits(passed & (load16(state.labels, top) != centre)) & ((1 << real) - 1)
+                while chosen:
+                    row, chosen = top + lowest_bit(chosen), chosen & (chosen - 1)
+                    square = sqeuclidean(rows, row * width, centres, centre * width, width, centres)
+                    best = item(state.squares, row)
+                    if square < best or (square == best and centre < item(state.labels, row)):
+                        _assign(state, panel, row, centre, square)

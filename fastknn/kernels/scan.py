@@ -8,6 +8,8 @@ import numpy as np
 from fastknn.kernels.collector import Collector, begin, finish, offer
 from fastknn.kernels.filters import (
     SLAB_BLOCKS,
+    SLAB_LINES,
+    TILE_VALUES,
     Encoded,
     Panel,
     Points,
@@ -21,12 +23,13 @@ from fastknn.kernels.jit import Array, helper, kernel
 from fastknn.kernels.lanes import bits, lane_numbers
 from fastknn.kernels.memory import item, load8, on_stack, prefetch, put, store
 from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.kernels.sketch import Sketches, fetch_sketch, sketch_within
+from fastknn.kernels.sift import Waiting, release, sift
+from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
 
 RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of one query's run of the shortlist.
-_TILE_VALUES, _SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8
+PICKS = TILE_QUERIES * RUN  # Where its last run starts.
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
 
 
@@ -43,9 +46,12 @@ class Scratch(NamedTuple):
     visitors: Shortlist  # The queries that scan the current cell.
     allowed: Array  # For each query, the highest bound that this round scans.
     encoded: Encoded
-    shortlist: Shortlist  # A run for the rows that are measured next, then one a line of a tile.
+    shortlist: Shortlist  # A run for each line of a tile, then one for the rows that go on next.
+    picks: Array  # The ids of that last run.
     ends: Array  # Of each line's run.
     limits: Array  # For each line, padded to eight.
+    waiting: Waiting
+    step: Array  # How many visits to cells, and then how many answers, are done.
 
 
 @kernel
@@ -60,6 +66,8 @@ def bound_cells(
 ) -> None:
     """Turn each query's squared distances to the centres into bounds on the cells' rows.
 
+    NaN stays so. `spans` comes in as the squared distance to each query's home.
+
     No row is nearer than its centre less the cell's radius. And rows sit with their nearest centre,
     so they lie beyond the plane halfway along the gap to the centre of the query's home. Every
     float32 sum here, and those that chose the rows' centres, errs by the share `rounding` at most.
@@ -70,22 +78,23 @@ def bound_cells(
     lower, walls = np.float32(1 - 10 * rounding), len(gaps) > 0
     for query in range(len(homes)):
         start, home = query * width, min(homes[query], len(radii) - 1)
-        nearest = item(table, start + home)
+        nearest = item(spans, query)
         spans[query] = math.sqrt(nearest) + radii[home]
         for cell in range(len(radii)):
             square = item(table, start + cell)
             bound = math.sqrt(square) * low - item(radii, cell) * high
             if walls:
                 gap = item(gaps, home * len(radii) + cell) * high + np.float32(UNDERFLOW)
-                bound = max(bound, (square * lower - nearest) / (gap + gap))
+                wall = (square * lower - nearest) / (gap + gap)
+                bound = wall if wall > bound else bound
             put(table, start + cell, bound * np.float32(unit))
 
 
 @helper
 def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scratch) -> None:
     """Shortlist the rows of some blocks that pass, for `lines` encoded queries from `first`."""
-    (start, stop), limits, values = blocks, scratch.limits, on_stack(np.float32, _TILE_VALUES)
-    tile = Tile(first, limits, on_stack(np.int32, _SLAB_LINES), values)
+    (start, stop), limits, values = blocks, scratch.limits, on_stack(np.float32, TILE_VALUES)
+    tile = Tile(first, limits, on_stack(np.int32, SLAB_LINES), values)
     prepare_slab(panel.filter, panel, blocks, scratch.encoded, tile)
     for block in range(start, stop):
         if not tile_bounds(panel.filter, panel, block, scratch.encoded, tile):
@@ -100,22 +109,6 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
 
 
 @helper
-def _sift(
-    sketches: Sketches, queries: Sketches, query: int, ids: Array, count: int, reach: float
-) -> int:
-    """Keep those of the first `count` ids whose sketches are within reach; return how many."""
-    kept = 0
-    for ahead in range(count + 4):
-        if ahead < count:
-            fetch_sketch(sketches, item(ids, ahead))
-        if ahead >= 4:
-            point = item(ids, ahead - 4)
-            put(ids, kept, point)
-            kept += sketch_within(sketches, point, queries, query, reach)
-    return kept
-
-
-@helper
 def _scan_cell(
     panel: Panel,
     sketches: Sketches,
@@ -127,6 +120,7 @@ def _scan_cell(
 ) -> int:
     """Offer `count` encoded queries the rows that no filter rules out; return how many passed."""
     shortlist, encoded, states = scratch.shortlist, scratch.encoded, collector.lists.states
+    picks = scratch.picks
     slab, passed = min(max(_SLAB_WORDS // panel.words.shape[1], 1), SLAB_BLOCKS), 0
     for block in range(panel.first_block[cell], panel.first_block[cell + 1], slab):
         blocks = (block, min(block + slab, panel.first_block[cell + 1]))
@@ -137,23 +131,22 @@ def _scan_cell(
                 if line < lines:
                     reach = states[scratch.visitors.ids[first + line]].reach
                     limit = min(tile_limit(panel.filter, encoded, first + line, reach), NO_LIMIT)
-                scratch.limits[line], scratch.ends[line] = limit, (line + 1) * RUN
+                scratch.limits[line], scratch.ends[line] = limit, line * RUN
             _filter_slab(panel, blocks, first, lines, scratch)
             for line in range(lines):
                 query, share = np.int64(scratch.visitors.ids[first + line]), collector.goal.k
-                start, end = (line + 1) * RUN, scratch.ends[line]
+                start, end = line * RUN, scratch.ends[line]
                 passed += end - start
                 while end > start:  # The most promising go first, and may rule out the others.
                     cut = np.inf
                     if end - start > 2 * share:
                         cut = kth_bound(shortlist.values, start, end, share)
-                    chosen = keep_between(shortlist, start, end, -np.inf, cut, 0)
-                    reach = states[query].reach
-                    if len(sketches.codes) and reach < np.inf:
-                        chosen = _sift(
-                            sketches, batch.sketches, query, shortlist.ids, chosen, reach
-                        )
-                    offer(collector, query, query, shortlist.ids, chosen)
+                    chosen = keep_between(shortlist, start, end, -np.inf, cut, PICKS) - PICKS
+                    if len(sketches.codes):
+                        both, own = (sketches, batch.sketches), (query, batch.lengths[query])
+                        chosen = sift(both, scratch.waiting, collector, own, picks, chosen)
+                    if chosen:
+                        offer(collector, query, query, picks, chosen)
                     limit = tile_limit(panel.filter, encoded, first + line, states[query].reach)
                     end = keep_between(shortlist, start, end, cut, limit, start)
                     share *= 2
@@ -190,21 +183,21 @@ def scan_cells(
     batch: Batch,
     collector: Collector,
     scratch: Scratch,
-    step: int,
     budget: int,
-) -> tuple[int, int]:
-    """Go on from `step` until the work passes `budget`; return the next step, or 0, and the work.
+) -> bool:
+    """Answer the queries, until the work passes `budget`. Return whether any work is left.
 
     Each round visits every cell, for the queries whose bound on it is within that round's share of
     their reach. Near cells thus come first, and shorten the reach for the others.
     """
     states, cells, rounds = collector.lists.states, len(panel.origins), batch.rounds
-    (queries, width), work = collector.queries.shape, 0
+    (queries, width), work, step = collector.queries.shape, 0, scratch.step[0]
     while step < len(rounds) * cells:
         cell, turn = step % cells, step // cells
         for query in range(0 if cell else queries):
             if turn == 0:
                 begin(collector, query, query, batch.lengths[query])
+                scratch.waiting.states[query].count = scratch.waiting.states[query].doubt = 0
             longest = np.inf if turn == len(rounds) - 1 else batch.spans[query]
             scratch.allowed[query] = rounds[turn] * min(states[query].reach, longest)
         count = _gather(panel, cell, batch, states, scratch)
@@ -214,7 +207,15 @@ def scan_cells(
             work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 8 + 32)
         step += 1
         if work > budget:
-            return step, work
-    for query in range(queries):
+            scratch.step[0] = step
+            return True
+    for query in range(step - len(rounds) * cells, queries):
+        count = release(scratch.waiting, query, scratch.picks, 0)
+        offer(collector, query, query, scratch.picks, count)
         finish(collector, query, query)
-    return 0, work
+        work += count * (width + 100)
+        if work > budget:
+            scratch.step[0] = len(rounds) * cells + query + 1
+            return True
+    scratch.step[0] = 0
+    return False

@@ -54,8 +54,8 @@ def fetch_sketch(sketches: Sketches, point: int) -> None:
 
 
 @helper
-def sketch_within(rows: Sketches, row: int, queries: Sketches, query: int, reach: float) -> bool:
-    """Whether the points of a row and a query may be within `reach` of each other."""
+def sketch_gap(rows: Sketches, row: int, queries: Sketches, query: int) -> tuple[float, float]:
+    """The distance between the sketches of a row and a query, and how far off it can be."""
     width, sums = rows.codes.shape[1], reinterpret(zeros8(), np.int32)
     for j in range(0, width, 16):
         codes = convert(load16(rows.codes, row * width + j), np.int16)
@@ -63,5 +63,6 @@ def sketch_within(rows: Sketches, row: int, queries: Sketches, query: int, reach
     x, q = row * SKETCH_TERMS, query * SKETCH_TERMS
     product = item(rows.terms, x + _STEP) * item(queries.terms, q + _STEP) * lane_sum(sums)
     squares = item(rows.terms, x + _SQUARE) + item(queries.terms, q + _SQUARE)
-    reach += item(rows.terms, x + _LOSS) + item(queries.terms, q + _LOSS)
-    return squares * (1 - 2.0**-48) - 2 * product <= reach * reach
+    doubt = item(rows.terms, x + _LOSS) + item(queries.terms, q + _LOSS)
+    # The difference of the two sums errs by 2^-50 of them, and so its root by 2^-25 of theirs.
+    return math.sqrt(max(squares - 2 * product, 0.0)), doubt + math.sqrt(squares) * 2.0**-25

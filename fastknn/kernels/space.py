@@ -6,13 +6,15 @@ a query of length a is no longer than a + r, so their two points are at most r +
 outliers widen nothing.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.memory import item, put
-from fastknn.kernels.norms import Norm, accumulate, to_length
+from fastknn.kernels.lanes import zeros16
+from fastknn.kernels.memory import item, load16, put
+from fastknn.kernels.norms import Norm, accumulate, join_lanes, to_length
 
 CLAMP = 2.0**40  # Squares of such values, summed over all columns, still fit in float32.
 UNDERFLOW = 2.0**-40  # A length whose square dwarfs all that float32 can lose to underflow.
@@ -45,8 +47,18 @@ def embed_rows(
 
 
 @helper
-def point_length(norm: Norm, points: Array, number: int) -> float:
-    power, width = 0.0, points.shape[1]
-    for j in range(width):
-        power = accumulate(norm, power, item(points, number * width + j))
-    return to_length(norm, power)
+def reach_of(margins: Margins, distance: float, slack: float) -> float:
+    """The longest gap that a filter can show for a distance. `slack` is the query's in all."""
+    length = math.sqrt(distance) if margins.squared else distance
+    return margins.growth * (margins.stretch * length + slack)
+
+
+@kernel
+def point_lengths(norm: Norm, points: Array, out: Array) -> None:
+    """The lengths of points whose columns are padded to sixteens."""
+    width = points.shape[1]
+    for point in range(len(out)):
+        powers = zeros16()
+        for at in range(point * width, (point + 1) * width, 16):
+            powers = accumulate(norm, powers, load16(points, at))
+        put(out, point, to_length(norm, join_lanes(norm, powers)))

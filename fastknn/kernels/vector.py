@@ -122,6 +122,7 @@ _define(operator.or_, lambda ir_, a, b: ir_.or_(a, b))
 _define(operator.lt, lambda ir_, a, b: compare(ir_, "<", a, b), gives_mask=True)
 _define(operator.le, lambda ir_, a, b: compare(ir_, "<=", a, b), gives_mask=True)
 _define(operator.gt, lambda ir_, a, b: compare(ir_, ">", a, b), gives_mask=True)
+_define(operator.ne, lambda ir_, a, b: compare(ir_, "!=", a, b), gives_mask=True)
 _define(operator.eq, lambda ir_, a, b: compare(ir_, "==", a, b), gives_mask=True)
 
 

@@ -4,13 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, begin, expect_query, expect_rows, finish, offer
+from fastknn.kernels.collector import (
+    Collector,
+    begin,
+    expect_query,
+    expect_rows,
+    finish,
+    offer,
+    promise,
+)
 from fastknn.kernels.jit import Array, helper, kernel, variants
 from fastknn.kernels.lanes import bits, lane, lane_min, lane_numbers, zeros8
 from fastknn.kernels.memory import item, load8, prefetch, put, store
 from fastknn.kernels.norms import Norm, accumulate, to_length, to_power
 from fastknn.kernels.shortlist import NO_LIMIT, Shortlist, keep_between, kth_bound, push
-from fastknn.kernels.space import CLAMP, point_length
 from fastknn.kernels.split import WAYS, Balls, Boxes
 from fastknn.kernels.vector import maximum, reinterpret, where
 
@@ -34,8 +41,8 @@ class Walk(NamedTuple):
     keys: Array  # For each depth, the children's bounds,
     nodes: Array  # and the node that they belong to.
     shortlist: Shortlist
-    needed: int  # Any this many points limit the answer; 0 if only exact distances do.
     room: int  # The most entries that the shortlist may carry on to another leaf.
+    done: Array  # How many queries have been answered.
 
 
 def _to_boxes(shape: Boxes, tree: Tree, node: int, points: Array, point: int) -> Any:
@@ -107,7 +114,10 @@ def _scan_leaf(
 def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: Walk) -> int:
     """Answer one query, and return the work done, in points looked at."""
     norm, shortlist, state = tree.norm, walk.shortlist, collector.lists.states[0]
-    point, length = query * points.shape[1], point_length(norm, points, query)
+    point, power = query * points.shape[1], np.float32(0)
+    for j in range(points.shape[1]):
+        power = accumulate(norm, power, item(points, point + j))
+    length = to_length(norm, power)
     begin(collector, 0, query, length)
     limit = min(to_power(norm, state.reach), NO_LIMIT)
     depth, node, keys = 0, 0, _child_keys(tree, 0, points, point)
@@ -133,16 +143,12 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
             work += size
             if count <= checked + checked // 4:
                 continue
-        if walk.needed and count >= walk.needed and count > checked:
-            # These rows' true gaps exceed `kth` by one margin at most, and a row that beats them
-            # shows a gap at most one more margin above that. Clamped points promise nothing.
-            kth = to_length(norm, kth_bound(shortlist.values, 0, count, walk.needed))
-            if kth + length < CLAMP / 2:
-                growth = collector.margins.growth
-                reach = growth * (growth * (kth + state.slack) + state.slack)
-                limit = min(limit, to_power(norm, reach))
-                count = keep_between(shortlist, 0, count, -1.0, limit, 0)
-                expect_rows(collector, shortlist.ids, 0, count)
+        if 0 < collector.needed <= count and count > checked:
+            kth = kth_bound(shortlist.values, 0, count, collector.needed)
+            promise(collector, 0, to_length(norm, kth), length)
+            limit = min(limit, to_power(norm, state.reach))
+            count = keep_between(shortlist, 0, count, -1.0, limit, 0)
+            expect_rows(collector, shortlist.ids, 0, count)
             checked = count
         if depth < 0 or count > walk.room:
             offer(collector, 0, query, shortlist.ids, count)
@@ -155,14 +161,17 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
 @kernel
 def walk_tree(
     tree: Tree, points: Array, order: Array, collector: Collector, walk: Walk, budget: int
-) -> tuple[int, int]:
-    """Answer the queries in `order` until the work passes `budget`; return their count and work."""
-    done, work = 0, 0
-    while done < len(order) and work <= budget:
-        later = order[min(done + 2, len(order) - 1)]
+) -> bool:
+    """Answer the queries in `order`, until the work passes `budget`. Return if any are left."""
+    work = 0
+    for number in range(walk.done[0], len(order)):
+        if work > budget:
+            walk.done[0] = number
+            return True
+        later = order[min(number + 2, len(order) - 1)]
         prefetch(points, later * points.shape[1])
         prefetch(points, (later + 1) * points.shape[1] - 1)
         expect_query(collector, later)
-        work += _search(tree, points, order[done], collector, walk)
-        done += 1
-    return done, work
+        work += _search(tree, points, order[number], collector, walk)
+    walk.done[0] = 0
+    return False

@@ -7,23 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastknn.kernels.filters import Points
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.lloyd import squares_to_centres
+from fastknn.kernels.lloyd import Assignment, encode_centres, relabel
 from fastknn.kernels.norms import Squares
+from fastknn.kernels.vector import TILE_ROWS
 from fastknn.search.checks import as_matrix, check_count, checked_rows
-from fastknn.search.engines.cells import default_filter, plain_cells
-from fastknn.search.engines.copies import NO_COPIES
+from fastknn.search.engines.cells import default_filter, new_encoded, pack
+from fastknn.search.engines.head import project
 from fastknn.search.engines.lloyd import lloyd_step, means
-from fastknn.search.engines.space import embed, fit_space
-from fastknn.search.engines.structure import Structure
-from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
+from fastknn.search.engines.space import embed, fit_space, lengths_of, padded
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import seed_of
-from fastknn.search.searcher import Request, Searcher
-from fastknn.search.threads import check_n_jobs, run_spans
-
-# From this many values in the centres, an 8-bit search among them beats a float32 table.
-_SEARCHED_CENTRES = 2**15
+from fastknn.search.threads import check_n_jobs
 
 
 class KMeansResult(NamedTuple):
@@ -36,43 +33,45 @@ class KMeansResult(NamedTuple):
 
 
 class _Clustering:
-    """The rows, and the ways of measuring them against centres."""
+    """The rows, packed for a tile filter, with their labels and exact squared distances."""
 
     def __init__(self, rows: Array, n_jobs: int | None) -> None:
+        count, width = rows.shape
         self.rows, self.n_jobs = rows, n_jobs
-        self.metric = resolve_metric("euclidean", None, rows.shape[1])
+        self.metric = resolve_metric("euclidean", None, width)
         self.space = fit_space(rows, self.metric)
+        self.squares, lengths = np.empty(count), np.empty(count, np.float32)
+
+        def points_of(ids: Array) -> Points:
+            points = self.points(rows[ids[0] : ids[-1] + 1] if ids[-1] < count - 1 else rows[ids])
+            lengths[ids] = lengths_of(points, Squares())[: len(ids)]
+            return project(points, None)
+
+        labels = np.zeros(padded(count, TILE_ROWS), np.int32)
+        alike, origin = np.zeros(count, np.float32), np.zeros((1, width), np.float32)
+        panel = pack(points_of, labels[:count], alike, origin, default_filter(Squares()), n_jobs)
+        self._panel = panel._replace(terms=panel.terms.copy(), shared=panel.shared.copy())
+        self._state = Assignment(rows, lengths, labels, self.squares, self.space.margins)
 
     def points(self, rows: Array) -> Array:
         return embed(rows, self.metric, self.space)
 
-    def panel(self, rows: Array) -> Array:
-        return as_panel(self.points(rows)[: len(rows), : rows.shape[1]], np.inf)
+    def _labeller(self, centres: Array) -> Callable[[slice], Array]:
+        encoded = new_encoded(self._panel, len(centres), 0.0, -1.0)
+        encode_centres(self._panel, project(self.points(centres), None), encoded, len(centres))
 
-    def labeller(self, centres: Array) -> Callable[[slice], Array]:
-        if centres.size < _SEARCHED_CENTRES:
-            panel = self.panel(centres)
-            return lambda span: nearest_centres(self.points(self.rows[span]), panel)[0]
-        cells = plain_cells(centres, self.metric, self.space, default_filter(Squares()), 1)
-        structure = Structure("brute", 0, self.space, NO_COPIES, cells)
-        searcher = Searcher(centres, self.metric, structure)
-        return lambda span: searcher.nearest(Request(self.rows[span], 1), 1)[1][:, 0]
+        def label(span: slice) -> Array:
+            relabel(self._state, self._panel, centres, encoded, span.start, span.stop)
+            return self._state.labels[span]
+
+        return label
 
     def step(self, centres: Array) -> tuple[Array, Array, Array]:
-        return lloyd_step(self.rows, len(self.rows), centres, self.labeller, self.n_jobs)
+        return lloyd_step(self.rows, len(self.rows), centres, self._labeller, self.n_jobs)
 
-    def squares(self, labels: Array, centres: Array) -> Array:
-        out = np.empty(len(labels))
-
-        def measure(span: slice) -> None:
-            squares_to_centres(self.rows[span], labels[span], centres, out[span])
-
-        run_spans(measure, len(out), centres.shape[1] + 10, self.n_jobs)
-        return out
-
-    def fill_empty(self, labels: Array, centres: Array, sums: Array, sizes: Array) -> None:
+    def fill_empty(self, labels: Array, sums: Array, sizes: Array) -> None:
         """Move the rows that are farthest from their centres into the empty clusters."""
-        empty, squares = np.flatnonzero(sizes == 0), self.squares(labels, centres)
+        empty, squares = np.flatnonzero(sizes == 0), self.squares
         farthest = np.argpartition(-squares, len(empty) - 1)[: len(empty)]
         for cluster, row in zip(empty, farthest, strict=True):
             if squares[row] > 0 and sizes[labels[row]] > 1:
@@ -88,14 +87,14 @@ class _Clustering:
         rows, weights, size = self.rows, np.ones(len(self.rows)), 4096 + 32 * clusters
         if len(rows) > 2 * size:
             # Rows far from random centres are drawn more often, so no small, remote group is lost.
-            rough = self.random_rows(clusters, rng)
-            squares = self.squares(self.step(rough)[0], rough)
-            odds = 1 + squares / (squares.mean() or 1)
+            self.step(self.random_rows(clusters, rng))
+            odds = 1 + self.squares / (self.squares.mean() or 1)
             drawn, times = np.unique(
                 rng.choice(len(rows), size, p=odds / odds.sum()), False, False, True
             )
             rows, weights = rows[drawn], times / odds[drawn]
-        points, panel = self.points(rows), self.panel(rows)
+        points = self.points(rows)
+        panel = as_panel(points[: len(rows), : rows.shape[1]], np.inf)
         nearest, chosen = np.full(len(rows), np.inf, np.float32), []
         odds, trials = weights, 2 + int(math.log(clusters))
         for _ in range(clusters):
@@ -140,7 +139,7 @@ def kmeans(
     Returns
     -------
     KMeansResult
-        `centers` in float64; `labels`, each row's nearest centre to float32 precision or better;
+        `centers` in float64; `labels`, each row's nearest centre, or the first of them;
         `inertia`, the sum of squared distances to those; and `n_iter`.
 
     Examples
@@ -170,9 +169,9 @@ def kmeans(
     while True:
         labels, sums, sizes = clustering.step(centres)
         if n_iter == max_iter or move <= least_move:
-            inertia = float(clustering.squares(labels, centres).sum())
+            inertia = float(clustering.squares.sum())
             return KMeansResult(centres.copy(), labels, inertia, n_iter)
         if not sizes.all():
-            clustering.fill_empty(labels, centres, sums, sizes)
+            clustering.fill_empty(labels, sums, sizes)
         moved = means(sums, sizes, centres)
         n_iter, move, centres = n_iter + 1, np.square(moved - centres).sum(), moved

@@ -29,7 +29,8 @@ class Metric:
     params: dict[str, Any] = field(default_factory=dict)  # As `resolve_metric` takes them.
     formula_params: Array = field(default_factory=lambda: _NO_VALUES)
     norm: Norm = field(default_factory=Squares)
-    lift: Callable[["Metric", Array, Array], Array] | None = None  # Of rows, given a central row.
+    lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
+    added_columns: int = 0  # By the lift.
     scales: Array | float = 1.0
     squared: bool = False  # Whether the root of the distance stands in the contract.
     stretch: float = 1.0
@@ -49,21 +50,17 @@ class Metric:
             )
 
 
-def _directions(metric: Metric, rows: Array, anchor: Array) -> Array:
-    units = np.empty(rows.shape)
-    distance.unit_rows(rows, metric.name == "correlation", units)
-    return units
+def _directions(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
+    distance.unit_rows(rows, metric.name == "correlation", out)
 
 
-def _on_sphere(metric: Metric, rows: Array, anchor: Array) -> Array:
-    latitude, longitude = rows.T.astype(np.float64)
-    ring = np.cos(latitude)
-    return np.column_stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)])
+def _on_sphere(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
+    distance.sphere_points(rows, out)
 
 
-def _whitened(metric: Metric, rows: Array, anchor: Array) -> Array:
+def _whitened(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
     factor = metric.formula_params.reshape(len(anchor), len(anchor))
-    return np.einsum("ij,kj->ik", rows - anchor, factor)
+    np.einsum("ij,kj->ik", rows - anchor, factor, out=out)
 
 
 def _array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
@@ -170,7 +167,9 @@ def _haversine(width: int) -> Metric:
     if width != 2:
         raise ValueError(f"haversine takes 2 columns, latitude and longitude, but X has {width}")
     # A chord is no longer than its arc, and orders points in the same way.
-    return Metric("haversine", distance.haversine, lift=_on_sphere, slack=64 * _EPSILON)
+    return Metric(
+        "haversine", distance.haversine, lift=_on_sphere, added_columns=1, slack=64 * _EPSILON
+    )
 
 
 # Each metric, with the parameters that it needs and those that it may have.

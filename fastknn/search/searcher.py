@@ -22,6 +22,7 @@ from fastknn.search.engines.tree import TreeEngine
 from fastknn.search.metrics import Metric
 from fastknn.search.radius import Logs, join_logs
 from fastknn.search.recall import CHECKED_BATCH, LADDER, LEAST_WORK, SAMPLE, least_step
+from fastknn.search.steps import Do, Recording, do_now
 from fastknn.search.threads import run_spans
 
 _ALL_ALIVE = frozen(np.empty(0, bool))
@@ -57,7 +58,7 @@ class Searcher:
         else:
             self._engine = CellEngine(structure.engine, metric, structure.space)
         self._steps: dict[tuple[int, float], int] = {}
-        self._kept: dict[int, tuple[Array, Collector, Any]] = {}
+        self._kept: dict[int, tuple[Array, Recording, Array, Array]] = {}
 
     def describe(self) -> str:
         """The engine and its filters, for people."""
@@ -97,6 +98,8 @@ class Searcher:
         if request.alive is not None:
             source = source._replace(alive=frozen(request.alive))
         k = goal.k if isinstance(goal, Nearest) else _RADIUS_K
+        # Points stand for neighbours only if all are eligible, and as near as they look.
+        trusted = isinstance(goal, Nearest) and self.metric.faithful and request.alive is None
         return Collector(
             source,
             _NO_MARGINS if self.structure is None else self.structure.space.margins,
@@ -104,17 +107,18 @@ class Searcher:
             _NONE_LEFT_OUT if request.own is None else frozen(request.own, np.int64),
             goal,
             new_lists(len(queries) if self._engine.together else 1, k),
-            np.empty(RUN + 3 * k),
+            np.empty(RUN + 3 * k + 64),
+            k + (request.own is not None) if trusted else 0,
         )
 
-    def _check(self, queries: Array) -> None:
-        check_values(queries, "Q")
-        self.metric.check_rows(queries, "Q")
-
-    def _run(self, engine: Engine, request: Request, goal: Nearest | Within) -> None:
+    def _run(
+        self, engine: Engine, request: Request, goal: Nearest | Within, do: Do = do_now
+    ) -> None:
         collector = self._collector(request, goal)
-        self._check(collector.queries)
-        engine.run(collector, engine.scratch(collector))
+        do(check_values, collector.queries, "Q")
+        if self.metric.lift is not None:
+            do(self.metric.check_rows, collector.queries, "Q")
+        engine.search(collector, do)
 
     def _nearest(self, engine: Engine, request: Request, k: int) -> tuple[Array, Array]:
         count = len(request.queries)
@@ -127,21 +131,20 @@ class Searcher:
         return distances, rows
 
     def _nearest_to_one(self, query: Array, k: int) -> tuple[Array, Array]:
-        """Setting up costs more than one query does, so the set-up is kept for the next call."""
-        kept = self._kept.pop(k, None)  # Atomic: no two threads get the same one.
-        if kept is None:
-            self._kept.clear()
-            buffer = np.empty(query.shape)
-            goal = Nearest(k, np.empty((1, k)), np.empty((1, k), np.int64))
-            collector = self._collector(Request(buffer, 1), goal)
-            kept = buffer, collector, self._engine.scratch(collector)
-        buffer, collector, scratch = kept
+        # Taking a recording out is atomic, so no two threads play the same one.
+        buffer, recording, distances, rows = kept = self._kept.pop(k, None) or self._record(k)
         buffer[...] = query
-        self._check(collector.queries)
-        self._engine.run(collector, scratch)
-        answer = collector.goal.distances.copy(), collector.goal.rows.copy()
+        recording.play()
+        answer = distances.copy(), rows.copy()
         self._kept[k] = kept
         return answer
+
+    def _record(self, k: int) -> tuple[Array, Recording, Array, Array]:
+        self._kept.clear()
+        buffer, recording = np.empty((1, self.rows.shape[1])), Recording()
+        goal = Nearest(k, np.empty((1, k)), np.empty((1, k), np.int64))
+        self._run(self._engine, Request(buffer, 1), goal, recording.add)
+        return buffer, recording, goal.distances, goal.rows
 
     @functools.cached_property
     def _clustered(self) -> "Searcher":

@@ -13,6 +13,7 @@ from fastknn.kernels.filters import (
     ROW_TERMS,
     SQUARE,
     Bytes,
+    Encoded,
     Filter,
     Panel,
     Points,
@@ -23,8 +24,8 @@ from fastknn.kernels.norms import Norm, Squares
 from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.tile import Products
 from fastknn.kernels.vector import TILE_ROWS
-from fastknn.search.engines.head import Head, project, squared_lengths
-from fastknn.search.engines.space import Space, aligned, embed, padded
+from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.space import Space, aligned, embed, lengths_of, padded
 from fastknn.search.engines.tables import SPARE_ROWS
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
@@ -59,6 +60,11 @@ def new_codes(panel: Panel, lines: int) -> Array:
     if isinstance(panel.filter, Bytes):
         return np.zeros((panel.starts.shape[1], lines, SEGMENT_WORDS), np.float32)
     return np.zeros((lines, panel.origins.shape[1]), np.float32)
+
+
+def new_encoded(panel: Panel, count: int, charge: float, rest: float) -> Encoded:
+    squares, steps = np.zeros((2, count + 8), np.float32)
+    return Encoded(new_codes(panel, count + SPARE_ROWS), squares, steps, charge, rest)
 
 
 def pack(
@@ -111,7 +117,7 @@ def plain_cells(
     cells, squares = -(-count // _PLAIN_CELL), np.empty(count, np.float32)
 
     def measure(span: slice) -> None:
-        squares[span] = squared_lengths(embed(rows[span], metric, space))[:-SPARE_ROWS]
+        squares[span] = lengths_of(embed(rows[span], metric, space), Squares())[:-SPARE_ROWS] ** 2
 
     run_spans(measure, count, 2 * width + 20, n_jobs, max(1, 2**17 // width))
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.

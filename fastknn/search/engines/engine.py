@@ -1,12 +1,13 @@
 """What a `Searcher` asks of an engine, and the engine that has no filter at all."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from fastknn.kernels.collector import Collector, offer_all
 from fastknn.kernels.jit import Array
-from fastknn.search.threads import TASK_WORK, checkpoint
+from fastknn.search.steps import Do
+from fastknn.search.threads import TASK_WORK
 
 
 class Engine(Protocol):
@@ -19,13 +20,10 @@ class Engine(Protocol):
         """Its shape and its filters, for people."""
 
     def largest_batch(self, k: int) -> int:
-        """The most queries to run at once."""
+        """The most queries to search for at once."""
 
-    def scratch(self, collector: Collector) -> Any:
-        """Space for `run`, which serves that collector again when its queries are overwritten."""
-
-    def run(self, collector: Collector, scratch: Any) -> float:
-        """Answer the collector's queries, and return the work that it took, in cycles."""
+    def search(self, collector: Collector, do: Do) -> None:
+        """Answer the collector's queries. All that depends on their values goes through `do`."""
 
 
 class EveryRow:
@@ -43,10 +41,5 @@ class EveryRow:
     def largest_batch(self, k: int) -> int:
         return max(1, min(int(TASK_WORK / self.work), 2**21 // self._width))
 
-    def scratch(self, collector: Collector) -> Array:
-        return np.empty(256, np.int32)
-
-    def run(self, collector: Collector, scratch: Array) -> float:
-        checkpoint()
-        offer_all(collector, scratch)
-        return self.work * len(collector.queries)
+    def search(self, collector: Collector, do: Do) -> None:
+        do(offer_all, collector, np.empty(256, np.int32))

@@ -17,10 +17,12 @@ import numpy as np
 
 from fastknn.kernels.filters import Points
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import ROUNDING
+from fastknn.kernels.norms import ROUNDING, Squares
 from fastknn.kernels.space import Margins
 from fastknn.kernels.tile import SEGMENT
+from fastknn.search.engines.space import lengths_of
 from fastknn.search.engines.tables import as_panel, product_table
+from fastknn.search.steps import Do, do_now
 
 
 class Head(NamedTuple):
@@ -46,10 +48,10 @@ def one_blas_thread() -> Iterator[None]:
 def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> tuple[Array, float]:
     """About the `count` leading principal axes of a sample, and the share of variance in them."""
     # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
-    lengths = np.sqrt(squared_lengths(sample)) + np.float32(2**-40)
+    lengths = np.linalg.norm(sample, axis=1) + np.float32(2**-40)
     centred = sample / np.maximum(lengths, 2 * np.median(lengths))[:, None]
     centred -= centred.mean(axis=0)
-    width, total = sample.shape[1], float(squared_lengths(centred).sum()) + 2**-40
+    width, total = sample.shape[1], float(np.vdot(centred, centred)) + 2**-40
     basis = None
     if width > 1.5 * count:  # Rows lean to the leading axes, so one power step from them goes far.
         start = centred[:count] + rng.standard_normal((count, width), np.float32) * 2**-12
@@ -80,13 +82,15 @@ def widen(margins: Margins, head: Head) -> Margins:
     )
 
 
-def squared_lengths(points: Array) -> Array:
-    return np.einsum("ij,ij->i", points, points)
-
-
-def project(points: Array, head: Head | None) -> Points:
+def project(points: Array, head: Head | None, do: Do = do_now) -> Points:
     """The heads and rests of points. With no `head`, a point is all head."""
+    rests = np.zeros(len(points), np.float32)
     if head is None:
-        return Points(points, frozen(np.zeros(len(points), np.float32)))
-    heads = product_table(points, head.axes)
-    return Points(frozen(heads), frozen(squared_lengths(points) - squared_lengths(heads)))
+        return Points(points, frozen(rests))
+    heads = frozen(product_table(points, head.axes, do))
+    do(_rests, *(lengths_of(each, Squares(), do) for each in (points, heads)), rests)
+    return Points(heads, frozen(rests))
+
+
+def _rests(lengths: Array, head_lengths: Array, out: Array) -> None:
+    np.subtract(lengths * lengths, head_lengths * head_lengths, out)

@@ -6,9 +6,11 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.lloyd import add_rows
+from fastknn.kernels.vector import TILE_ROWS
+from fastknn.search.engines.space import padded
 from fastknn.search.threads import TASK_WORK, run, thread_count
 
-# Given the centres, a function that labels a span of the rows.
+# Given the centres, a function that labels a span of the rows. Spans start on whole blocks.
 Labeller = Callable[[Array], Callable[[slice], Array]]
 
 
@@ -20,8 +22,8 @@ def lloyd_step(
     # Spans do not depend on the threads and are added in order, so neither do the sums.
     work = count * (centres.size // 16 + 2 * centres.shape[1] + 50)
     parts = max(work // (TASK_WORK // 2), min(work // 300_000, 8), 1)
-    parts = min(parts + parts % 2 * (parts > 1), count)
-    spans = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    step = padded(-(-count // parts), TILE_ROWS)
+    spans = [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def total(span: slice) -> Array:
         sums = np.zeros(centres.shape)
@@ -30,7 +32,7 @@ def lloyd_step(
         return sums
 
     threads, sums = thread_count(n_jobs) if parts > 1 else 1, np.zeros(centres.shape)
-    for first in range(0, parts, 16 * threads):  # Only so many partial sums are held at once.
+    for first in range(0, len(spans), 16 * threads):  # Only so many partial sums are held at once.
         for part in run(total, spans[first : first + 16 * threads], threads):
             sums += part
     return labels, sums, np.bincount(labels, minlength=len(centres))

@@ -6,20 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.kernels.collector import Collector
-from fastknn.kernels.filters import Bytes, Encoded
+from fastknn.kernels.filters import Bytes
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import ROUNDING, Maxima, Sums
-from fastknn.kernels.scan import RUN, Batch, Scratch, bound_cells, scan_cells
+from fastknn.kernels.norms import ROUNDING, Maxima
+from fastknn.kernels.scan import PICKS, RUN, Batch, Scratch, bound_cells, scan_cells
 from fastknn.kernels.shortlist import SPARE, new_shortlist
+from fastknn.kernels.sift import WAITING, Waiting
 from fastknn.kernels.sketch import SKETCH_TERMS, Sketches, sketch_points
 from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES
-from fastknn.search.engines.cells import Cells, Clusters, new_codes
-from fastknn.search.engines.head import project, squared_lengths
-from fastknn.search.engines.space import Space, embed, padded
-from fastknn.search.engines.tables import SPARE_ROWS, distance_table
+from fastknn.search.engines.cells import Cells, Clusters, new_encoded
+from fastknn.search.engines.head import project
+from fastknn.search.engines.space import Space, embed, lengths_of, padded
+from fastknn.search.engines.tables import distance_table
 from fastknn.search.metrics import Metric
-from fastknn.search.threads import TASK_WORK, checkpoint
+from fastknn.search.steps import Do
+from fastknn.search.threads import TASK_WORK
 
 _ROUNDS = (0.0, 0.1, 0.2)  # Shares of the reach; a last round takes all cells that are left.
 _SCRATCH_BYTES = 2**26
@@ -65,59 +67,54 @@ class CellEngine:
     def largest_batch(self, k: int) -> int:
         """Bounds both the scratch space and the work on one cell, which is not interrupted."""
         panel = self.cells.panel
-        size = 24 * len(self._space.centre) + 12 * len(panel.origins) + 32 * k + 1024
+        size = 24 * len(self._space.centre) + 12 * len(panel.origins) + 48 * k + 1536
         work = (panel.words.shape[1] + 8) * int(np.diff(panel.first_block).max())
         return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
 
-    def scratch(self, collector: Collector) -> Scratch:
-        count, shares = len(collector.queries), self._approximation[1:3]
-        lines = count + SPARE_ROWS
-        terms = np.zeros((2, count + 8), np.float32)
-        return Scratch(
-            new_shortlist(count + SPARE),
-            np.full(padded(count, 8), np.nan, np.float32),
-            Encoded(new_codes(self.cells.panel, lines), terms[0], terms[1], *shares),
-            new_shortlist((TILE_QUERIES + 1) * RUN),
-            np.empty(TILE_QUERIES, np.int64),
-            np.zeros(8, np.float32),
-        )
-
-    def _route(self, clusters: Clusters, heads: Array) -> tuple[Array, Array]:
-        """The `bounds` of a `Batch`, with a line for each query, and its `spans`."""
-        count, width = len(heads) - SPARE_ROWS, clusters.centres.shape[1]
-        bounds, n_probe = distance_table(heads, clusters.centres), self._approximation.n_probe
-        homes, spans = np.empty(count, np.int32), np.empty(count, np.float32)
-        least_columns(bounds, homes, spans)
-        if n_probe is not None:
-            beyond = np.argpartition(bounds[:count], n_probe - 1, axis=1)[:, n_probe:]
+    def _route(self, clusters: Clusters, heads: Array, bounds: Array, spans: Array, do: Do) -> None:
+        """Fill the `bounds` and `spans` of a `Batch`."""
+        count, width = len(spans), clusters.centres.shape[1]
+        table, homes = distance_table(heads, clusters.centres, do), np.empty(count, np.int32)
+        do(least_columns, table, homes, spans)
+        by_query = table[:count, : len(bounds)]
+        if self._approximation.n_probe is not None:
+            do(_keep_least, by_query, self._approximation.n_probe)
         unit = width**-0.5 if isinstance(self._metric.norm, Maxima) else 1.0  # They are Euclidean.
         rounding = (width + 8) * ROUNDING
-        bound_cells(bounds, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
-        if n_probe is not None:
-            np.put_along_axis(bounds[:count], beyond, np.nan, axis=1)
-        return bounds, spans
+        do(bound_cells, table, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
+        do(np.copyto, bounds[:, :count], by_query.T)
 
-    def run(self, collector: Collector, scratch: Scratch) -> float:
-        panel, clusters, head, sketches = self.cells
-        count, points = len(collector.queries), embed(collector.queries, self._metric, self._space)
-        heads = project(points, head)
-        if isinstance(self._metric.norm, Sums):
-            lengths = np.abs(points[:count]).sum(axis=1)
+    def search(self, collector: Collector, do: Do) -> None:
+        (panel, clusters, head, sketches), count = self.cells, len(collector.queries)
+        points = embed(collector.queries, self._metric, self._space, do)
+        heads, lengths = project(points, head, do), lengths_of(points, self._metric.norm, do)
+        bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
+        spans = np.zeros(count, np.float32)
+        if clusters is None:
+            do(bounds.fill, 0)
         else:
-            lengths = np.sqrt(squared_lengths(points[:count]))
-        bounds, spans = np.zeros((len(panel.origins), len(scratch.allowed)), np.float32), lengths
-        if clusters is not None:
-            by_query, spans = self._route(clusters, heads.heads)
-            bounds[:, :count] = by_query[:count, : len(bounds)].T
+            self._route(clusters, heads.heads, bounds, spans, do)
         width = sketches.codes.shape[1]
         own = Sketches(np.empty((count, width), np.int16), np.empty((count, SKETCH_TERMS)))
         if width:  # A sum of products with codes up to 127 must fit in 32 bits.
-            sketch_points(points, own, min(2**24 // width, 2**15 - 1))
-        batch = Batch(heads, own, lengths, bounds, spans, self._rounds)
-        step, total = 0, 0
-        while True:
-            checkpoint()
-            step, work = scan_cells(panel, sketches, batch, collector, scratch, step, TASK_WORK)
-            total += work
-            if not step:
-                return total
+            do(sketch_points, points, own, min(2**24 // width, 2**15 - 1))
+        waiting = 2 * collector.needed + 32 + SPARE if width and collector.needed else 0
+        shortlist = new_shortlist(PICKS + RUN + waiting)
+        scratch = Scratch(
+            new_shortlist(count + SPARE),
+            np.full(bounds.shape[1], np.nan, np.float32),
+            new_encoded(panel, count, *self._approximation[1:3]),
+            shortlist,
+            shortlist.ids[PICKS:],
+            np.empty(TILE_QUERIES, np.int64),
+            np.zeros(8, np.float32),
+            Waiting(new_shortlist(count * waiting), waiting, np.empty(count, WAITING)),
+            np.zeros(1, np.int64),
+        )
+        batch = Batch(heads, own, lengths[:count], bounds, spans, self._rounds)
+        do(scan_cells, panel, sketches, batch, collector, scratch, TASK_WORK)
+
+
+def _keep_least(table: Array, count: int) -> None:
+    """Make all but the `count` least of each line NaN."""
+    np.put_along_axis(table, np.argpartition(table, count - 1, axis=1)[:, count:], np.nan, axis=1)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import ROUNDING
-from fastknn.kernels.space import UNDERFLOW, Margins, embed_rows
+from fastknn.kernels.norms import ROUNDING, Norm
+from fastknn.kernels.space import UNDERFLOW, Margins, embed_rows, point_lengths
 from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.metrics import Metric
+from fastknn.search.steps import Do, do_now
 
 _SAMPLE = 64
 
@@ -30,8 +31,9 @@ def fit_space(rows: Array, metric: Metric) -> Space:
     sample = frozen(rows[:: 1 + len(rows) // _SAMPLE])
     anchor = centre = _median(sample)
     if metric.lift is not None:
-        sample = metric.lift(metric, sample, anchor)
-        centre = _median(sample)
+        lifted = np.empty((len(sample), len(anchor) + metric.added_columns))
+        metric.lift(metric, sample, anchor, lifted)
+        sample, centre = lifted, _median(lifted)
     sizes = np.abs((sample - centre) * metric.scales).max(axis=1)
     typical = float(_median(sizes)[0]) or float(sizes.max()) or 1.0
     unit = 2.0 ** -min(max(math.frexp(typical)[1], -500), 500)
@@ -49,12 +51,20 @@ def fit_space(rows: Array, metric: Metric) -> Space:
 
 
 def embed_into(
-    out: Array, at: int, steps: tuple[int, int], rows: Array, metric: Metric, space: Space
+    out: Array,
+    at: int,
+    steps: tuple[int, int],
+    rows: Array,
+    metric: Metric,
+    space: Space,
+    do: Do = do_now,
 ) -> None:
     """Write the points of `frozen` rows from a flat offset, with steps by row and by column."""
     if metric.lift is not None:
-        rows = frozen(metric.lift(metric, rows, space.anchor))
-    embed_rows(rows, space.centre, space.scales, out, at, *steps)
+        lifted = np.empty((len(rows), len(space.centre)))
+        do(metric.lift, metric, rows, space.anchor, lifted)
+        rows = frozen(lifted)
+    do(embed_rows, rows, space.centre, space.scales, out, at, *steps)
 
 
 def padded(count: int, multiple: int) -> int:
@@ -74,8 +84,15 @@ def new_points(count: int, width: int) -> Array:
     return np.zeros((count + TILE_QUERIES - 1, padded(width, 16)), np.float32)
 
 
-def embed(rows: Array, metric: Metric, space: Space) -> Array:
+def embed(rows: Array, metric: Metric, space: Space, do: Do = do_now) -> Array:
     """The points of `rows`, laid out by `new_points`."""
     points = new_points(len(rows), len(space.centre))
-    embed_into(points, 0, (points.shape[1], 1), frozen(rows), metric, space)
+    embed_into(points, 0, (points.shape[1], 1), frozen(rows), metric, space, do)
     return frozen(points)
+
+
+def lengths_of(points: Array, norm: Norm, do: Do = do_now) -> Array:
+    """The lengths of points from `embed`, with the spare rows'."""
+    lengths = np.empty(len(points), np.float32)
+    do(point_lengths, norm, points, lengths)
+    return frozen(lengths)

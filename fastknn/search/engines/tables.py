@@ -7,6 +7,7 @@ from fastknn.kernels.norms import Squares
 from fastknn.kernels.tile import Products, fill_table, least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.space import aligned, padded
+from fastknn.search.steps import Do, do_now
 
 SPARE_ROWS = TILE_QUERIES - 1
 _TABLE_VALUES = 2**16  # A table of this size stays in a core's own cache.
@@ -21,21 +22,21 @@ def as_panel(points: Array, fill: float) -> Array:
     return frozen(panel)
 
 
-def _table(kind: Products | Squares, points: Array, panel: Array) -> Array:
+def _table(kind: Products | Squares, points: Array, panel: Array, do: Do) -> Array:
     """A line for each of `points`, and a column for each place of the panel. Spare rows stay."""
     out = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
     out[-SPARE_ROWS:] = 0
-    fill_table(kind, frozen(points), panel, out)
+    do(fill_table, kind, frozen(points), panel, out)
     return out
 
 
-def product_table(points: Array, panel: Array) -> Array:
-    return _table(Products(), points, panel)
+def product_table(points: Array, panel: Array, do: Do = do_now) -> Array:
+    return _table(Products(), points, panel, do)
 
 
-def distance_table(points: Array, panel: Array) -> Array:
+def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
     """Squared distances."""
-    return _table(Squares(), points, panel)
+    return _table(Squares(), points, panel, do)
 
 
 def nearest_centres(points: Array, centres: Array) -> tuple[Array, Array]:

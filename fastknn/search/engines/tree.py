@@ -4,14 +4,15 @@ import functools
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, Nearest
+from fastknn.kernels.collector import Collector
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.split import WAYS, Balls, Boxes, Level, split_nodes
 from fastknn.kernels.walk import INNER, Tree, Walk, find_leaves, walk_tree
 from fastknn.search.engines.space import Space, aligned, embed_into, padded
 from fastknn.search.metrics import Metric
-from fastknn.search.threads import TASK_WORK, checkpoint, run_spans
+from fastknn.search.steps import Do
+from fastknn.search.threads import TASK_WORK, run_spans
 
 LEAF_SIZE = 64
 _LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
@@ -71,9 +72,8 @@ class TreeEngine:
     def __init__(self, tree: Tree, metric: Metric, space: Space) -> None:
         self._tree, self._metric, self._space = tree, metric, space
         width = len(space.centre)
-        self._cycles = (width + 6) / 6  # For each point that a walk looks at.
-        self._budget = int(TASK_WORK / self._cycles)
-        self.work: float = self._cycles * min(len(tree.ids), 30 * width**2) + 500
+        self._cycles = (width + 6) / 3  # For each point that a walk looks at.
+        self.work: float = self._cycles * min(len(tree.ids), 15 * width**2) + 1000
 
     def describe(self) -> str:
         return f"depth {self._tree.depth}"
@@ -81,31 +81,20 @@ class TreeEngine:
     def largest_batch(self, k: int) -> int:
         return max(1, min(2**16, 2**21 // len(self._space.centre)))
 
-    def scratch(self, collector: Collector) -> tuple[Array, Array, Walk]:
-        goal, count, depth = collector.goal, len(collector.queries), self._tree.depth
-        # Points stand for neighbours only if all are eligible, and as near as they look.
-        if isinstance(goal, Nearest) and self._metric.faithful and not len(collector.source.alive):
-            needed = goal.k + bool(len(collector.own))
-            room = 2 * needed + LEAF_SIZE
-        else:
-            needed, room = 0, min(goal.k, 1024) // 2
+    def search(self, collector: Collector, do: Do) -> None:
+        tree, count, width = self._tree, len(collector.queries), len(self._space.centre)
+        points, order = np.empty((count, width), np.float32), np.arange(count)
+        embed_into(points, 0, (width, 1), collector.queries, self._metric, self._space, do)
+        if count >= _LEAST_ORDERED:
+            do(self._order_by_leaf, points, order)
+        needed = collector.needed
+        room = 2 * needed + LEAF_SIZE if needed else min(collector.goal.k, 1024) // 2
         shortlist = new_shortlist(room + room // 4 + LEAF_SIZE + SPARE)
-        stack = np.empty(depth * WAYS, np.int32), np.empty(depth, np.int32)
-        points = np.empty((count, len(self._space.centre)), np.float32)
-        return points, np.arange(count), Walk(*stack, shortlist, needed, room)
+        stack = np.empty(tree.depth * WAYS, np.int32), np.empty(tree.depth, np.int32)
+        walk = Walk(*stack, shortlist, room, np.zeros(1, np.int64))
+        do(walk_tree, tree, points, order, collector, walk, int(TASK_WORK / self._cycles))
 
-    def run(self, collector: Collector, scratch: tuple[Array, Array, Walk]) -> float:
-        tree, (points, order, walk) = self._tree, scratch
-        embed_into(points, 0, (points.shape[1], 1), collector.queries, self._metric, self._space)
-        if len(order) >= _LEAST_ORDERED:
-            places = np.empty(len(order), np.uint16)
-            find_leaves(tree, points, max(len(tree.ids).bit_length() - 16, 0), places)
-            order = np.argsort(places, kind="stable")
-        total = 0
-        while True:
-            done, work = walk_tree(tree, points, order, collector, walk, self._budget)
-            total += work
-            if done == len(order):
-                return total * self._cycles
-            order = order[done:]
-            checkpoint()
+    def _order_by_leaf(self, points: Array, order: Array) -> None:
+        places = np.empty(len(points), np.uint16)
+        find_leaves(self._tree, points, max(len(self._tree.ids).bit_length() - 16, 0), places)
+        order[:] = np.argsort(places, kind="stable")

@@ -193,13 +193,14 @@ def measurer(formula: Any, dtype: np.dtype[Any]) -> int:
         raw: Array, params: Array, Q: Array, query: int, rows: Array, count: int, out: Array
     ) -> None:
         X, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
-        for ahead in range(count + 4):
+        lead = 1 if size > 1024 else 4  # Rows that are fetched while one is measured.
+        for ahead in range(count + lead):
             if ahead < count:
-                for byte in range(0, min(size, 1024), 64):
+                for byte in range(0, min(size, 8192), 64):
                     prefetch(raw, item(rows, ahead) * size + byte)
-            if ahead >= 4:
-                x = item(rows, ahead - 4) * width
-                put(out, ahead - 4, formula(X, x, Q, query * width, width, params))
+            if ahead >= lead:
+                x = item(rows, ahead - lead) * width
+                put(out, ahead - lead, formula(X, x, Q, query * width, width, params))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     u8, f64, i64, array = numba.uint8, numba.float64, numba.int64, numba.types.Array

@@ -28,13 +28,14 @@ from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 
 
 @kernel
-def add_rows(rows: Array, labels: Array, sums: Array) -> None:
-    """Add each row to its cluster's line of `sums`, which may leave out the last columns."""
+def add_rows(rows: Array, labels: Array, sums: Array, first: int, stop: int) -> None:
+    """Add the rows of clusters first:stop to their `sums`, which may lack the last columns."""
     width = sums.shape[1]
     for row in range(len(labels)):
-        source, target = row * rows.shape[1], item(labels, row) * width
-        for j in range(width):
-            put(sums, target + j, item(sums, target + j) + np.float64(item(rows, source + j)))
+        if first <= item(labels, row) < stop:
+            source, target = row * rows.shape[1], item(labels, row) * width
+            for j in range(width):
+                put(sums, target + j, item(sums, target + j) + np.float64(item(rows, source + j)))
 
 
 class Assignment(NamedTuple):

@@ -138,12 +138,15 @@ def _array_at(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> A
 
 @instruction
 def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
-    """An array of bytes as a flat array of `dtype`."""
+    """The memory of an array as a flat array of `dtype`."""
     kind = types.Array(dtype.dtype, 1, "C", readonly=True)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         fields = context.make_array(raw)(context, builder, args[0])
-        count = builder.udiv(fields.nitems, fields.nitems.type(dtype.dtype.bitwidth // 8))
+        count = builder.udiv(
+            builder.mul(fields.nitems, fields.itemsize),
+            fields.nitems.type(dtype.dtype.bitwidth // 8),
+        )
         return _array_at(context, builder, kind, fields.data, count)
 
     return kind(raw, dtype), generate

@@ -24,7 +24,6 @@ from fastknn.kernels.lanes import bits, lane_numbers
 from fastknn.kernels.memory import item, load8, on_stack, prefetch, put, store
 from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
 from fastknn.kernels.sift import Waiting, release, sift
-from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
 
@@ -35,7 +34,7 @@ _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache
 
 class Batch(NamedTuple):
     heads: Points
-    sketches: Sketches
+    sketches: Array
     lengths: Array  # Of the whole points.
     bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
     spans: Array  # A typical distance, that orders the cells until the reach is shorter.
@@ -111,7 +110,7 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
 @helper
 def _scan_cell(
     panel: Panel,
-    sketches: Sketches,
+    sketches: Array,
     cell: int,
     count: int,
     batch: Batch,
@@ -142,7 +141,7 @@ def _scan_cell(
                     if end - start > 2 * share:
                         cut = kth_bound(shortlist.values, start, end, share)
                     chosen = keep_between(shortlist, start, end, -np.inf, cut, PICKS) - PICKS
-                    if len(sketches.codes):
+                    if len(sketches):
                         both, own = (sketches, batch.sketches), (query, batch.lengths[query])
                         chosen = sift(both, scratch.waiting, collector, own, picks, chosen)
                     if chosen:
@@ -179,7 +178,7 @@ def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scrat
 @kernel
 def scan_cells(
     panel: Panel,
-    sketches: Sketches,
+    sketches: Array,
     batch: Batch,
     collector: Collector,
     scratch: Scratch,

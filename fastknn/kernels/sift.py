@@ -4,6 +4,7 @@ Most rows that are among the nearest when they are found do not stay so. Sketche
 from both sides, so they can shorten the reach by themselves, and rows wait to be measured.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastknn.kernels.collector import Collector, promise
 from fastknn.kernels.jit import Array, helper
 from fastknn.kernels.memory import item, put
 from fastknn.kernels.shortlist import SPARE, Shortlist, keep_between, kth_bound
-from fastknn.kernels.sketch import Sketches, fetch_sketch, sketch_gap
+from fastknn.kernels.sketch import fetch_sketch, sketch_gap
 
 # How many rows wait, and the most that any of their gaps can exceed its value.
 WAITING = np.dtype([("count", "i8"), ("doubt", "f8")])
@@ -40,7 +41,7 @@ def release(waiting: Waiting, query: int, ids: Array, count: int) -> int:
 
 @helper
 def sift(
-    sketches: tuple[Sketches, Sketches],
+    sketches: tuple[Array, Array],
     waiting: Waiting,
     collector: Collector,
     query: tuple[int, float],
@@ -60,11 +61,11 @@ def sift(
         if ahead < _AHEAD:
             continue
         row = item(ids, ahead - _AHEAD)
-        gap, doubt = sketch_gap(rows, row, queries, number)
-        if gap - doubt > reach:
+        square, doubt = sketch_gap(rows, row, queries, number)
+        if square > (reach + doubt) * (reach + doubt):
             continue
         if state.count < waiting.run - SPARE:
-            put(waiting.shortlist.values, start + state.count, gap - doubt)
+            put(waiting.shortlist.values, start + state.count, math.sqrt(square) - doubt)
             put(waiting.shortlist.ids, start + state.count, row)
             state.count, state.doubt = state.count + 1, max(state.doubt, 2 * doubt)
         else:

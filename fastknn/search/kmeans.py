@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +14,12 @@ from fastknn.kernels.vector import TILE_ROWS
 from fastknn.search.checks import as_matrix, check_count, checked_rows
 from fastknn.search.engines.cells import default_filter, new_encoded, pack
 from fastknn.search.engines.head import project
-from fastknn.search.engines.lloyd import lloyd_step, means
+from fastknn.search.engines.means import cluster_means
 from fastknn.search.engines.space import embed, fit_space, lengths_of, padded
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import seed_of
-from fastknn.search.threads import check_n_jobs
+from fastknn.search.threads import check_n_jobs, run_spans
 
 
 class KMeansResult(NamedTuple):
@@ -51,33 +50,33 @@ class _Clustering:
         alike, origin = np.zeros(count, np.float32), np.zeros((1, width), np.float32)
         panel = pack(points_of, labels[:count], alike, origin, default_filter(Squares()), n_jobs)
         self._panel = panel._replace(terms=panel.terms.copy(), shared=panel.shared.copy())
+        self.labels = labels[:count]
         self._state = Assignment(rows, lengths, labels, self.squares, self.space.margins)
 
     def points(self, rows: Array) -> Array:
         return embed(rows, self.metric, self.space)
 
-    def _labeller(self, centres: Array) -> Callable[[slice], Array]:
-        encoded = new_encoded(self._panel, len(centres), 0.0, -1.0)
+    def assign(self, centres: Array) -> None:
+        """Give each row its nearest centre."""
+        count, encoded = len(self.rows), new_encoded(self._panel, len(centres), 0.0, -1.0)
         encode_centres(self._panel, project(self.points(centres), None), encoded, len(centres))
 
-        def label(span: slice) -> Array:
-            relabel(self._state, self._panel, centres, encoded, span.start, span.stop)
-            return self._state.labels[span]
+        def label(blocks: slice) -> None:
+            start, stop = blocks.start * TILE_ROWS, min(blocks.stop * TILE_ROWS, count)
+            relabel(self._state, self._panel, centres, encoded, start, stop)
 
-        return label
+        work = TILE_ROWS * (centres.size / 32 + len(centres) + centres.shape[1] + 30)
+        run_spans(label, len(self._panel.ids), work, self.n_jobs)
 
-    def step(self, centres: Array) -> tuple[Array, Array, Array]:
-        return lloyd_step(self.rows, len(self.rows), centres, self._labeller, self.n_jobs)
-
-    def fill_empty(self, labels: Array, sums: Array, sizes: Array) -> None:
-        """Move the rows that are farthest from their centres into the empty clusters."""
-        empty, squares = np.flatnonzero(sizes == 0), self.squares
-        farthest = np.argpartition(-squares, len(empty) - 1)[: len(empty)]
-        for cluster, row in zip(empty, farthest, strict=True):
-            if squares[row] > 0 and sizes[labels[row]] > 1:
-                sums[labels[row]] -= self.rows[row]
-                sizes[labels[row]] -= 1
-                sums[cluster], sizes[cluster] = self.rows[row], 1
+    def fill_empty(self, clusters: int) -> None:
+        """Move the rows that are farthest from their centres into any empty clusters."""
+        sizes = np.bincount(self.labels, minlength=clusters)
+        if len(empty := np.flatnonzero(sizes == 0)):
+            farthest = np.argpartition(-self.squares, len(empty) - 1)[: len(empty)]
+            for cluster, row in zip(empty, farthest, strict=True):
+                if self.squares[row] > 0 and sizes[self.labels[row]] > 1:
+                    sizes[self.labels[row]] -= 1
+                    self.labels[row] = cluster
 
     def random_rows(self, clusters: int, rng: np.random.Generator) -> Array:
         return frozen(self.rows[rng.choice(len(self.rows), clusters, replace=False)], np.float64)
@@ -87,7 +86,7 @@ class _Clustering:
         rows, weights, size = self.rows, np.ones(len(self.rows)), 4096 + 32 * clusters
         if len(rows) > 2 * size:
             # Rows far from random centres are drawn more often, so no small, remote group is lost.
-            self.step(self.random_rows(clusters, rng))
+            self.assign(self.random_rows(clusters, rng))
             odds = 1 + self.squares / (self.squares.mean() or 1)
             drawn, times = np.unique(
                 rng.choice(len(rows), size, p=odds / odds.sum()), False, False, True
@@ -167,11 +166,10 @@ def kmeans(
     least_move = tol and tol * rows[:: 1 + len(rows) // 2048].var(axis=0, dtype=np.float64).mean()
     n_iter, move = 0, math.inf
     while True:
-        labels, sums, sizes = clustering.step(centres)
+        clustering.assign(centres)
         if n_iter == max_iter or move <= least_move:
             inertia = float(clustering.squares.sum())
-            return KMeansResult(centres.copy(), labels, inertia, n_iter)
-        if not sizes.all():
-            clustering.fill_empty(labels, sums, sizes)
-        moved = means(sums, sizes, centres)
+            return KMeansResult(centres.copy(), clustering.labels, inertia, n_iter)
+        clustering.fill_empty(n_clusters)
+        moved = cluster_means(rows, clustering.labels, centres, n_jobs)
         n_iter, move, centres = n_iter + 1, np.square(moved - centres).sum(), moved

@@ -21,7 +21,7 @@ from fastknn.search.engines.structure import Settings, Structure
 from fastknn.search.engines.tree import TreeEngine
 from fastknn.search.metrics import Metric
 from fastknn.search.radius import Logs, join_logs
-from fastknn.search.recall import CHECKED_BATCH, LADDER, LEAST_WORK, SAMPLE, least_step
+from fastknn.search.recall import LEAST_WORK, OWN_SAMPLE_FROM, calibrate, sample_size
 from fastknn.search.steps import Do, Recording, do_now
 from fastknn.search.threads import run_spans
 
@@ -57,7 +57,7 @@ class Searcher:
             self._engine = TreeEngine(structure.engine, metric, structure.space)
         else:
             self._engine = CellEngine(structure.engine, metric, structure.space)
-        self._steps: dict[tuple[int, float], int] = {}
+        self._calibrated: dict[tuple[int, float], Engine] = {}
         self._kept: dict[int, tuple[Array, Recording, Array, Array]] = {}
 
     def describe(self) -> str:
@@ -72,8 +72,8 @@ class Searcher:
         queries, _, own, alive = request
         if n_probe is not None and self.structure is not None:
             return self._clustered._probe(request, k, n_probe)
-        if recall is not None:
-            return self._nearest(self._engine_for(request, k, recall), request, k)
+        if recall is not None and recall < 1 and self._repays_approximation(k):
+            return self._clustered._approximate(request, k, recall)
         if len(queries) == 1 and own is None and alive is None and k <= _LARGEST_KEPT_K:
             return self._nearest_to_one(queries, k)
         return self._nearest(self._engine, request, k)
@@ -169,25 +169,27 @@ class Searcher:
             distances[short], rows[short] = self._probe(request.part(short), k, wider)
         return distances, rows
 
-    def _engine_for(self, request: Request, k: int, recall: float) -> Engine:
-        """One that keeps `recall` on the training rows, and on this batch if it is large."""
-        engine, structure = self._engine, self.structure
-        if structure is None or not isinstance(engine, CellEngine):
-            return engine
-        if recall == 1 or engine.work < LEAST_WORK or 8 * k > len(self.rows):
-            return engine
+    def _repays_approximation(self, k: int) -> bool:
+        engine = self._engine
+        return (
+            isinstance(engine, CellEngine) and engine.work > LEAST_WORK and 8 * k < len(self.rows)
+        )
 
-        def calibrate(whole: Request, start: int | None) -> int:
+    def _approximate(self, request: Request, k: int, recall: float) -> tuple[Array, Array]:
+        engine, structure = self._engine, self.structure
+        assert isinstance(engine, CellEngine)
+        assert structure is not None
+
+        def calibrated(whole: Request) -> Engine:
             rng, count = np.random.default_rng(structure.seed), len(whole.queries)
-            sample = whole.part(rng.choice(count, min(count, SAMPLE), replace=False))
-            return least_step(
-                lambda step: self._nearest(engine.approximate(step), sample, k)[0], recall, start
+            sample = whole.part(rng.choice(count, sample_size(k, count), replace=False))
+            return engine.approximate(
+                calibrate(lambda way: self._nearest(engine.approximate(way), sample, k)[0], recall)
             )
 
-        if (k, recall) not in self._steps:
+        if len(request.queries) >= OWN_SAMPLE_FROM:
+            return self._nearest(calibrated(request), request, k)
+        if (k, recall) not in self._calibrated:
             own_rows = Request(self.rows, request.n_jobs, np.arange(len(self.rows)))
-            self._steps[k, recall] = calibrate(own_rows, None)
-        step = self._steps[k, recall]
-        if len(request.queries) >= CHECKED_BATCH:
-            step = calibrate(request, step)
-        return engine.approximate(LADDER[step])
+            self._calibrated[k, recall] = calibrated(own_rows)
+        return self._nearest(self._calibrated[k, recall], request, k)

@@ -21,7 +21,6 @@ from fastknn.kernels.filters import (
 )
 from fastknn.kernels.jit import HAS_AVX2, Array, frozen
 from fastknn.kernels.norms import Norm, Squares
-from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.tile import Products
 from fastknn.kernels.vector import TILE_ROWS
 from fastknn.search.engines.head import Head, project
@@ -30,7 +29,7 @@ from fastknn.search.engines.tables import SPARE_ROWS
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
 
-NO_SKETCHES = Sketches(frozen(np.empty((0, 0), np.int8)), frozen(np.empty((0, 0))))
+NO_SKETCHES = frozen(np.empty((0, 0), np.int8))
 _PLAIN_CELL = 4096
 
 
@@ -46,7 +45,7 @@ class Cells(NamedTuple):
     panel: Panel
     clusters: Clusters | None
     head: Head | None
-    sketches: Sketches
+    sketches: Array  # By id. Empty without a head.
 
 
 def default_filter(norm: Norm) -> Filter:

@@ -12,7 +12,6 @@ import numpy as np
 from fastknn.kernels.filters import Bytes, Filter
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Norm, Squares, Sums
-from fastknn.kernels.sketch import Sketches
 from fastknn.kernels.split import Balls, Boxes
 from fastknn.kernels.walk import Tree
 from fastknn.search.engines.cells import Cells, default_filter, plain_cells
@@ -117,9 +116,9 @@ def _renumbered(engine: Tree | Cells, rows: Array) -> Tree | Cells:
         return engine._replace(ids=frozen(rows.take(engine.ids)))
     panel, sketches = engine.panel, engine.sketches
     if engine.head is not None:
-        spaced = [np.zeros((rows[-1] + 1, array.shape[1]), array.dtype) for array in sketches]
-        spaced[0][rows], spaced[1][rows] = sketches
-        sketches = Sketches(*map(frozen, spaced))
+        spaced = np.zeros((rows[-1] + 1, sketches.shape[1]), sketches.dtype)
+        spaced[rows] = sketches
+        sketches = frozen(spaced)
     return engine._replace(
         panel=panel._replace(ids=frozen(rows.take(panel.ids))), sketches=sketches
     )

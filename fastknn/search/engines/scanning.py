@@ -12,7 +12,7 @@ from fastknn.kernels.norms import ROUNDING, Maxima
 from fastknn.kernels.scan import PICKS, RUN, Batch, Scratch, bound_cells, scan_cells
 from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.sift import WAITING, Waiting
-from fastknn.kernels.sketch import SKETCH_TERMS, Sketches, sketch_points
+from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
 from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.engines.cells import Cells, Clusters, new_encoded
@@ -23,7 +23,7 @@ from fastknn.search.metrics import Metric
 from fastknn.search.steps import Do
 from fastknn.search.threads import TASK_WORK
 
-_ROUNDS = (0.0, 0.1, 0.2)  # Shares of the reach; a last round takes all cells that are left.
+_ROUNDS = (0.0, 0.1)  # Shares of the reach; a last round takes all cells that are left.
 _SCRATCH_BYTES = 2**26
 
 
@@ -94,8 +94,8 @@ class CellEngine:
             do(bounds.fill, 0)
         else:
             self._route(clusters, heads.heads, bounds, spans, do)
-        width = sketches.codes.shape[1]
-        own = Sketches(np.empty((count, width), np.int16), np.empty((count, SKETCH_TERMS)))
+        width = 0 if head is None else points.shape[1]
+        own = np.empty((count, width + TAIL_BYTES // 2), np.int16)
         if width:  # A sum of products with codes up to 127 must fit in 32 bits.
             do(sketch_points, points, own, min(2**24 // width, 2**15 - 1))
         waiting = 2 * collector.needed + 32 + SPARE if width and collector.needed else 0

@@ -39,12 +39,9 @@ def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
     return _table(Squares(), points, panel, do)
 
 
-def nearest_centres(points: Array, centres: Array) -> tuple[Array, Array]:
-    """Each point's nearest in a panel of centres, and its squared distance."""
-    count = len(points) - SPARE_ROWS
-    labels, squares = np.empty(count, np.int32), np.empty(count, np.float32)
+def nearest_centres(points: Array, centres: Array, labels: Array, squares: Array) -> None:
+    """Write each point's nearest in a panel of centres, and its squared distance."""
     step = padded(max(48, _TABLE_VALUES // (len(centres) * TILE_ROWS)), TILE_QUERIES)
-    for start in range(0, count, step):
+    for start in range(0, len(labels), step):
         distances = distance_table(points[start : start + step + SPARE_ROWS], centres)
         least_columns(distances, labels[start : start + step], squares[start : start + step])
-    return labels, squares

@@ -193,6 +193,7 @@ class RadiusNeighborsClassifier(_Classifier, RadiusNeighborsPredictor):
     outlier_label : label, list with one an output, or "most_frequent", optional
         The class of queries with no neighbours. By default they raise a ValueError.
     {search}
+    {radius_effort}
 
     Attributes
     ----------
@@ -224,6 +225,8 @@ class RadiusNeighborsClassifier(_Classifier, RadiusNeighborsPredictor):
         n_jobs: int | None = None,
         outlier_label: Any = None,
         n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastknn.kernels.factorize import number_lines
-from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.jit import Array
+from fastknn.search.engines.copies import link_equal
 
 _FEW = 2000  # Sorting this many labels costs less than hashing is worth.
 
@@ -71,12 +71,12 @@ def _distinct(column: Array) -> tuple[Array, Array | slice]:
             raise ValueError(f"Unknown label type in y: {error}") from error
         codes = np.fromiter(map(numbered.__getitem__, items), np.int32, len(items))
         return np.fromiter(numbered, object).astype(column.dtype), codes
-    words = np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1)
-    words = words.astype(np.uint32) if words.shape[1] % 4 else words.view(np.uint32)
-    codes, firsts = np.empty((2, len(column)), np.int32)
-    slots = np.zeros(2 << len(column).bit_length(), np.int32)
-    count = number_lines(frozen(words), slots, codes, firsts)
-    return column[firsts[:count]], codes
+    higher, highest = link_equal(
+        np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1)
+    )
+    distinct, codes = np.flatnonzero(higher < 0), np.empty(len(column), np.int32)
+    codes[distinct] = np.arange(len(distinct))
+    return column[distinct], codes.take(highest)
 
 
 def _sorted_classes(values: Array) -> tuple[Array, Array]:

@@ -46,6 +46,9 @@ n_probe : int, optional
     Search approximately, in this many nearest cells. Makes "auto" mean "kmeans".
 recall : float in (0, 1], optional
     Search approximately, finding this share of the true neighbours on average.""",
+    "radius_effort": """\
+n_probe, recall : optional
+    Checked as on the k-neighbours estimators. Radius search is exact, which meets any of them.""",
     "attributes": """\
 algorithm_ : str
     The engine that runs.

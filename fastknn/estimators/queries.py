@@ -8,11 +8,12 @@ from sklearn import get_config
 
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.pairwise import kept
-from fastknn.estimators.weighting import query_numbers, split
+from fastknn.estimators.weighting import query_numbers
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import check_count
 from fastknn.search.index import Index
 from fastknn.search.options import checked_radii
+from fastknn.search.radius import split
 
 
 def query_count(model: Model, Q: Any) -> int:

@@ -228,6 +228,7 @@ class RadiusNeighborsRegressor(RegressorMixin, RadiusNeighborsPredictor):
     {radius}
     {radius_weights}
     {search}
+    {radius_effort}
 
     Attributes
     ----------
@@ -252,6 +253,8 @@ class RadiusNeighborsRegressor(RegressorMixin, RadiusNeighborsPredictor):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())

@@ -135,6 +135,7 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
     {mode}
     {radius}
     {search}
+    {radius_effort}
 
     Attributes
     ----------
@@ -153,6 +154,8 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())

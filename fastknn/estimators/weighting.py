@@ -1,6 +1,5 @@
 """From neighbours to weighted votes: the one weighting path."""
 
-import itertools
 import math
 import numbers
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from fastknn.kernels.vote import (
     UNIFORM,
     weigh_neighbors,
 )
+from fastknn.search.radius import split
 from fastknn.search.threads import run_spans
 
 RULES = {None: UNIFORM, "uniform": UNIFORM, "distance": DISTANCE, "gaussian": GAUSSIAN}
@@ -136,13 +136,6 @@ def _called(function: Any, distances: Array, offsets: Array, factors: Array | No
 def query_numbers(offsets: Array) -> Array:
     """The query that each of the flat neighbours belongs to."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-
-
-def split(values: Array, offsets: Array) -> Array:
-    """An object array of each query's part of `values`: scikit-learn's form of radius results."""
-    bounds = offsets.tolist()
-    parts = (values[start:stop] for start, stop in itertools.pairwise(bounds))
-    return np.fromiter(parts, object, len(bounds) - 1)
 
 
 def checked_sample_weight(sample_weight: Any, n_rows: int) -> Array:

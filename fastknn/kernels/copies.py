@@ -10,11 +10,11 @@ _HALF = np.uint64(32)
 
 
 @kernel
-def link_copies(words: Array, start: int, stop: int, table: Array, next_copy: Array) -> None:
-    """Link each of rows start:stop to its next higher copy, or to -1.
+def link_copies(words: Array, start: int, stop: int, table: Array, links: Array) -> None:
+    """Link each of rows start:stop to its next higher copy, or -1, and to its highest copy.
 
     `words` holds the rows' bits. Spans must come highest first, with one hash `table` of -1s whose
-    size is a power of two. It ends up with the lowest copy of each distinct row.
+    size is a power of two. `links` has a line for each kind of link.
     """
     width, wrap = words.shape[1], len(table) - 1
     for row in range(stop - 1, start - 1, -1):
@@ -30,4 +30,5 @@ def link_copies(words: Array, start: int, stop: int, table: Array, next_copy: Ar
             if j == width:
                 break
             slot = (slot + 1) & wrap
-        next_copy[row], table[slot] = table[slot], row
+        higher, table[slot] = table[slot], row
+        links[0, row], links[1, row] = higher, row if higher < 0 else links[1, higher]

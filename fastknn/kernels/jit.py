@@ -66,7 +66,8 @@ class _BuildCache(NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with contextlib.suppress(Exception):
-            return self._files(sig).load_overload(sig, target_context)
+            # The public method first loads all of numba's compiler, which no kernel needs to run.
+            return self._files(sig)._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError, RuntimeError):

@@ -1,7 +1,6 @@
 """The public search index."""
 
 import os
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +22,7 @@ from fastknn.search.options import (
     checked_row_numbers,
     checked_settings,
 )
+from fastknn.search.radius import split
 from fastknn.search.searcher import Request, Searcher
 from fastknn.search.snapshot import live_numbers, live_rows
 from fastknn.search.storage.archive import (
@@ -308,9 +308,3 @@ def _check_k(k: int, eligible: int, queries: int) -> None:
 
 def _own_rows(searcher: Searcher, n_jobs: int | None) -> Request:
     return Request(searcher.rows, n_jobs, frozen(np.arange(len(searcher.rows))))
-
-
-def split(values: Array, offsets: Array) -> Array:
-    """An object array of each query's part of flat `values`."""
-    pieces = (values[start:stop] for start, stop in pairwise(offsets.tolist()))
-    return np.fromiter(pieces, object, len(offsets) - 1)

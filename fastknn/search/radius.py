@@ -1,6 +1,7 @@
 """Radius answers: sizing the logs that collectors write, and joining them into one CSR form."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -54,3 +55,9 @@ def join_logs(logs: list[Within], sort: bool, n_jobs: int | None) -> tuple[Array
 
     run_spans(group, len(logs), 60 * offsets[-1] / max(len(logs), 1), n_jobs)
     return out[0][:-PADDING], out[1][:-PADDING], offsets
+
+
+def split(values: Array, offsets: Array) -> Array:
+    """An object array of each query's part of flat `values`: scikit-learn's form of the answer."""
+    parts = (values[start:stop] for start, stop in pairwise(offsets.tolist()))
+    return np.fromiter(parts, object, len(offsets) - 1)

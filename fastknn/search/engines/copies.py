@@ -11,14 +11,17 @@ from fastknn.search.threads import TASK_WORK
 NO_COPIES = frozen(np.empty(0, np.int32))
 
 
-def _link(rows: Array) -> Array:
+def link_equal(rows: Array) -> Array:
+    """Two lines: each C-ordered row's next higher copy or -1, and its highest copy."""
     words = frozen(rows.view(f"u{math.gcd(rows.shape[1] * rows.itemsize, 8)}"))
     table = np.full(1 << (3 * len(rows) // 2).bit_length(), -1, np.int32)
-    next_copy = np.empty(len(rows), np.int32)
-    step = max(1, TASK_WORK // (200 + 6 * words.shape[1]))
+    links, step = (
+        np.empty((2, len(rows)), np.int32),
+        max(1, TASK_WORK // (200 + 6 * words.shape[1])),
+    )
     for stop in range(len(rows), 0, -step):
-        link_copies(words, max(0, stop - step), stop, table, next_copy)
-    return frozen(next_copy)
+        link_copies(words, max(0, stop - step), stop, table, links)
+    return links
 
 
 def lowest_copies(next_copy: Array) -> Array:
@@ -34,4 +37,4 @@ def find_copies(rows: Array, rng: np.random.Generator) -> Array:
     chosen = rng.choice(len(rows), min(len(rows), 4 * math.isqrt(len(rows))), False, shuffle=False)
     sample = np.ascontiguousarray(rows[chosen])
     distinct = set(sample.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist())
-    return _link(rows) if len(sample) - len(distinct) >= 8 else NO_COPIES
+    return frozen(link_equal(rows)[0].copy()) if len(sample) - len(distinct) >= 8 else NO_COPIES

@@ -8,6 +8,7 @@ collector's reach allows for that on both points.
 
 import functools
 import math
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,10 @@ def _blas() -> tuple[Any, Any]:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController(), threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
+    os.register_at_fork(after_in_child=_blas.cache_clear)
 
 
 @contextmanager

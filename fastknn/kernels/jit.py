@@ -7,6 +7,7 @@ named after all kernel sources, the compiler settings and the signature.
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 from collections.abc import Callable
@@ -76,23 +77,42 @@ class _BuildCache(NullCache):
             files.save_overload(sig, data)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile, on first call, a function that Python calls. Its name must be unique."""
-    dispatcher = CPUDispatcher(function, targetoptions=dict(_OPTIONS))
-    dispatcher._cache = _BuildCache(function.__name__)
-    return dispatcher
+class _KernelLibrary(JITCodeLibrary):
+    """Code that is optimised once, as a whole: numba would first go over each function."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
 
-class _HelperLibrary(JITCodeLibrary):
-    """Code that is only ever linked into a kernel.
-
-    numba would optimise it and make machine code of it, at every level of nesting.
-    """
+class _HelperLibrary(_KernelLibrary):
+    """Code that is only linked into kernels: numba would make machine code of it as well."""
 
     def _optimize_final_module(self) -> None: ...
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _KernelCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        # Compiling makes millions of objects, and collecting them as it goes takes a tenth longer.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first call, a function that Python calls. Its name must be unique."""
+    options = dict(_OPTIONS)
+    dispatcher = CPUDispatcher(function, targetoptions=options, pipeline_class=_KernelCompiler)
+    dispatcher._cache = _BuildCache(function.__name__)
+    return dispatcher
 
 
 @functools.cache

@@ -98,7 +98,7 @@ def pack(
         wide_origins[:, :width] = origins
     values, starts, terms = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments, ROW_TERMS))
     shared = np.empty((blocks, 2), np.float32)
-    panel = Panel(kind, values, starts, terms, shared, ids, first_block, wide_origins)
+    panel = Panel(kind, values, starts, terms, shared, ids, first_block, frozen(wide_origins))
 
     def fill(span: slice) -> None:
         points = points_of(ids[span].ravel())

@@ -140,6 +140,7 @@ for columns in (3, 128):
         Data("mixture", 20_000, columns, 1000),
         run(lifecycle.start_up),
         figure("seconds", most=10),
+        figure("seconds with Python's start and all imports"),
         figure("seconds to a later process's answer", most=1),
         figure("functions it compiles", most=0),
     )

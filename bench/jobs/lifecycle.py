@@ -16,8 +16,10 @@ from bench.timing import figures, measure, measure_call, once
 
 LOAD = "import numpy as np; X, y, Q = np.load('split.npz').values()\n"
 FIRST_PROCESS = f"""{LOAD}
+from time import perf_counter
 from fastknn import KNeighborsClassifier
-np.save("labels", KNeighborsClassifier({K}).fit(X, y).predict(Q))
+start = perf_counter()
+np.savez("first", KNeighborsClassifier({K}).fit(X, y).predict(Q), perf_counter() - start)
 """
 LATER_PROCESS = f"""{LOAD}
 from numba.core.event import install_recorder
@@ -28,7 +30,7 @@ with install_recorder("numba:compile") as compiles:
 
 
 def start_up(contender, split):
-    """Whole processes, imports included, with a kernel cache that starts empty."""
+    """Two processes, with a kernel cache that starts empty."""
     with TemporaryDirectory() as name:
         folder, root = Path(name), Path(fastknn.__file__).parents[1]
         environment = os.environ | {"NUMBA_CACHE_DIR": name, "PYTHONPATH": str(root)}
@@ -42,11 +44,14 @@ def start_up(contender, split):
         np.savez(folder / "split.npz", split.X, split.y, split.Q)
         run("from fastknn import KNeighborsClassifier")  # Writes bytecode, as installing does.
         first, later = run(FIRST_PROCESS), run(LATER_PROCESS)
-        oracle.check_votes(split, np.load(folder / "labels.npy"), K)
+        with np.load(folder / "first.npz") as saved:
+            labels, calls = saved.values()
+        oracle.check_votes(split, labels, K)
         with np.load(folder / "answer.npz") as saved:
             *answer, compiled = saved.values()
     oracle.check_nearest(split, answer, strict=True)
-    return figures([(first, 0)]) | {
+    return figures([(float(calls), 0)]) | {
+        "seconds with Python's start and all imports": first,
         "seconds to a later process's answer": later,
         "functions it compiles": int(compiled),
     }

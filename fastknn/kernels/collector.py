@@ -68,7 +68,7 @@ def _eligible(collector: Collector, query: int, row: int) -> int:
 @helper
 def _next_copy(collector: Collector, query: int, row: int) -> int:
     next_copy = collector.source.next_copy
-    return _eligible(collector, query, item(next_copy, row)) if len(next_copy) else -1
+    return _eligible(collector, query, np.int64(item(next_copy, row))) if len(next_copy) else -1
 
 
 def _no_limit(goal: Nearest, query: int) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from fastknn.kernels.jit import Array, call_at, helper, kernel, variants
 from fastknn.kernels.memory import item, prefetch, put
 from fastknn.kernels.space import CLAMP, Margins, reach_of
-from fastknn.kernels.topk import Lists, append, clear, full, keep_nearest, sort_first
+from fastknn.kernels.topk import Lists, append, clear, full, keep_nearest, sort_between
 
 
 class Source(NamedTuple):
@@ -80,7 +80,7 @@ def _radius(goal: Within, query: int) -> float:
 
 
 def _trim(goal: Nearest, collector: Collector, line: int, query: int) -> None:
-    keep_nearest(collector.lists, line, goal.k)
+    keep_nearest(collector.lists, line, goal.k, False)
 
 
 def _log(goal: Within, collector: Collector, line: int, query: int) -> None:
@@ -106,19 +106,18 @@ def _add_copies(collector: Collector, line: int, query: int, k: int) -> int:
             break
         for _ in range(k):
             if full(lists, spare):
-                keep_nearest(lists, spare, k)
+                keep_nearest(lists, spare, k, False)
             # Later copies have higher rows, so they fail if this one does.
             if row < 0 or not append(lists, spare, distance, row):
                 break
             row = _next_copy(collector, query, row)
-    keep_nearest(lists, spare, k)
+    keep_nearest(lists, spare, k, True)
     return spare
 
 
 def _report(goal: Nearest, collector: Collector, line: int, query: int) -> None:
     lists, k = collector.lists, goal.k
-    if lists.states[line].count != k or lists.states[line].limit == np.inf:
-        keep_nearest(lists, line, k)
+    keep_nearest(lists, line, k, True)
     if len(collector.source.next_copy):
         line = _add_copies(collector, line, query, k)
     start = line * lists.rows.shape[1]
@@ -185,24 +184,30 @@ def promise(collector: Collector, line: int, gap: float, length: float) -> None:
 
 
 @helper
-def offer(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
-    """Measure the first `count` of `rows`, keep those that qualify, and update the `reach`."""
+def _admit(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
     source, lists, goal, out = collector.source, collector.lists, collector.goal, collector.measured
     call_at(source.measure, (source.raw, source.params, collector.queries, query, rows, count, out))
-    state = lists.states[line]
     for at in range(count):
         row = _eligible(collector, query, np.int64(item(rows, at)))
         if row >= 0 and append(lists, line, item(out, at), row) and full(lists, line):
             _settle(goal, collector, line, query)
-    # Sorting costs about k, so a long list waits until enough has been added.
-    if state.count > goal.k + goal.k // 16 or (state.count >= goal.k and state.limit == np.inf):
+
+
+@helper
+def offer(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
+    """Measure the first `count` of `rows`, keep those that qualify, and update the `reach`."""
+    _admit(collector, line, query, rows, count)
+    goal, state = collector.goal, collector.lists.states[line]
+    # Selecting costs about k, so a long list waits until enough has been added.
+    if state.count > goal.k + goal.k // 8 or (state.count >= goal.k and state.limit == np.inf):
         _settle(goal, collector, line, query)
     state.reach = min(state.reach, reach_of(collector.margins, state.limit, state.slack))
 
 
 @helper
-def finish(collector: Collector, line: int, query: int) -> None:
-    """Deliver the answer of a query."""
+def finish(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
+    """Make a last offer, and deliver the answer."""
+    _admit(collector, line, query, rows, count)
     _deliver(collector.goal, collector, line, query)
 
 
@@ -217,7 +222,7 @@ def offer_all(collector: Collector, ids: Array) -> None:
             for at in range(count):
                 put(ids, at, start + at)
             offer(collector, 0, query, ids, count)
-        finish(collector, 0, query)
+        finish(collector, 0, query, ids, 0)
 
 
 @kernel
@@ -233,5 +238,5 @@ def group_log(log: Within, ends: Array, out: tuple[Array, Array], by_distance: b
         distances[ends[query]], rows[ends[query]] = log.distances[entry], log.rows[entry]
         ends[query] += 1
     for stop in ends:
-        sort_first(distances, rows, start, stop, stop - start, 1.0 if by_distance else 0.0)
+        sort_between(out, (start, stop), (start, stop), 1.0 if by_distance else 0.0)
         start = stop

@@ -38,7 +38,8 @@ def lane_numbers(typing: Any) -> Any:
 
 @instruction
 def lane_numbers16(typing: Any) -> Any:
-    return _constant(Vector(types.int32, 16), list(range(16)))
+    """0 to 15, in int64."""
+    return _constant(Vector(types.int64, 16), list(range(16)))
 
 
 @instruction

@@ -38,6 +38,7 @@ class Batch(NamedTuple):
     lengths: Array  # Of the whole points.
     bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
     spans: Array  # A typical distance, that orders the cells until the reach is shorter.
+    order: Array  # To finish in: queries with one home share rows, which then stay in cache.
     rounds: Array  # Rising shares of the reach.
 
 
@@ -208,13 +209,13 @@ def scan_cells(
         if work > budget:
             scratch.step[0] = step
             return True
-    for query in range(step - len(rounds) * cells, queries):
+    for number in range(step - len(rounds) * cells, queries):
+        query = batch.order[number]
         count = release(scratch.waiting, query, scratch.picks, 0)
-        offer(collector, query, query, scratch.picks, count)
-        finish(collector, query, query)
+        finish(collector, query, query, scratch.picks, count)
         work += count * (width + 100)
         if work > budget:
-            scratch.step[0] = len(rounds) * cells + query + 1
+            scratch.step[0] = len(rounds) * cells + number + 1
             return True
     scratch.step[0] = 0
     return False

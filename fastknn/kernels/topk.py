@@ -7,10 +7,11 @@ import numpy as np
 from fastknn.kernels.jit import Array, helper, kernel, subroutine
 from fastknn.kernels.lanes import lane_numbers16
 from fastknn.kernels.memory import item, load16, on_stack, put, store
-from fastknn.kernels.vector import convert, reinterpret, where
+from fastknn.kernels.vector import convert, maximum, minimum, reinterpret
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
+_FEW = 32
 _LARGEST = np.finfo(np.float64).max
 
 # A list's length, and the (distance, row) that a newcomer must beat. `reach` and `slack` belong to
@@ -18,6 +19,9 @@ _LARGEST = np.finfo(np.float64).max
 STATE = np.dtype(
     [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("reach", "f8"), ("slack", "f8")]
 )
+
+
+Span = tuple[int, int]
 
 
 class Lists(NamedTuple):
@@ -41,14 +45,16 @@ def _before(distance: float, row: int, other_distance: float, other_row: int) ->
 
 
 @subroutine
-def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, weight: float) -> None:
-    """Put the `k` smallest of entries start:stop first, in order of (weight * distance, row).
+def sort_between(entries: tuple[Array, Array], whole: Span, wanted: Span, weight: float) -> None:
+    """Arrange the `whole` run of (distances, rows) so that the `wanted` places hold what they would
+    if it were sorted by (weight * distance, row), with the smaller entries before them.
 
-    A quicksort that skips what lies past `k`, and partitions without branches.
+    A quicksort that skips the parts outside those places, and partitions without branches.
     """
-    stack, depth, wanted, seed = on_stack(np.int64, 64), 0, start + k, stop
+    (distances, rows), (start, stop), (first, end) = entries, whole, wanted
+    stack, depth, seed = on_stack(np.int64, 64), 0, stop
     while True:
-        while stop - start > 16 and start < wanted:
+        while stop - start > _FEW and start < end and first < stop:
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
             chosen = start + (seed * (stop - start) >> 31)
             pivot, pivot_row = item(distances, chosen), item(rows, chosen)
@@ -73,7 +79,7 @@ def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, wei
             else:
                 stack[depth], stack[depth + 1], start = start, middle, middle + 1
             depth += 2
-        if start < wanted:
+        if start < end and first < stop:
             _sort_few(distances, rows, start, stop - start, weight)
         if not depth:
             return
@@ -83,30 +89,28 @@ def sort_first(distances: Array, rows: Array, start: int, stop: int, k: int, wei
 
 @helper
 def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: float) -> None:
-    """Sort up to 16 entries.
+    """Sort up to `_FEW` entries.
 
-    Each goes to the place that is its count of smaller entries, judged in float32. An insertion
-    sort then mends the near ties, which are few.
+    Each goes to the place that is its count of smaller keys. A key is one integer, made of the
+    distance in float32, the row, and the old place. An insertion sort then mends what that blurs.
     """
-    old_distances, old_rows = on_stack(np.float64, 16), on_stack(np.int64, 16)
-    spare = on_stack(np.int32, 16)
-    store(old_distances, 0, load16(distances, start))
-    store(old_rows, 0, load16(rows, start))
-    if weight:
-        rough = reinterpret(convert(load16(old_distances, 0), np.float32), np.int32)
-    else:
-        rough = convert(load16(old_rows, 0), np.int32)
-    # Four low bits make the keys distinct, and lanes past the end come last.
-    numbers = lane_numbers16()
-    keys = (where(numbers < count, rough, 2**31 - 1) & -16) | numbers
-    store(spare, 0, keys)
-    places = numbers & 0
-    for number in range(16):
-        places = places + convert(keys > item(spare, number), np.int32)
-    store(spare, 0, places)
+    old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
+    keys, places = on_stack(np.int64, _FEW), on_stack(np.int64, _FEW)
+    for at in range(0, count, 16):
+        some, their_rows = load16(distances, start + at), load16(rows, start + at)
+        store(old_distances, at, some)
+        store(old_rows, at, their_rows)
+        rough = convert(reinterpret(convert(some * weight, np.float32), np.int32), np.int64)
+        minor = minimum(maximum(their_rows, 0), 2**26) * _FEW + lane_numbers16() + at
+        store(keys, at, rough * 2**32 + minor)
+    for at in range(0, count, 16):
+        some_keys, smaller = load16(keys, at), lane_numbers16() & 0
+        for number in range(count):
+            smaller = smaller + convert(some_keys > item(keys, number), np.int64)
+        store(places, at, smaller)
     for number in range(count):
-        put(distances, start + item(spare, number), item(old_distances, number))
-        put(rows, start + item(spare, number), item(old_rows, number))
+        put(distances, start + item(places, number), item(old_distances, number))
+        put(rows, start + item(places, number), item(old_rows, number))
     for at in range(start + 1, start + count):
         distance, row, to = item(distances, at), item(rows, at), at
         while to > start:
@@ -146,10 +150,11 @@ def full(lists: Lists, line: int) -> bool:
 
 
 @helper
-def keep_nearest(lists: Lists, line: int, k: int) -> None:
-    """Cut a line down to its `k` nearest, in order, and tighten its limit."""
+def keep_nearest(lists: Lists, line: int, k: int, in_order: bool) -> None:
+    """Cut a line down to its `k` nearest, sorted if `in_order`, and tighten its limit."""
     state, start = lists.states[line], line * lists.rows.shape[1]
-    sort_first(lists.distances, lists.rows, start, start + state.count, k, 1.0)
+    wanted = (start if in_order else start + k - 1, start + k)
+    sort_between((lists.distances, lists.rows), (start, start + state.count), wanted, 1.0)
     if state.count >= k:
         last = start + k - 1
         state.count = k
@@ -168,8 +173,8 @@ def select_lines(distances: Array, rows: Array, lists: Lists, out: tuple[Array, 
             key = np.inf if distance != distance else min(distance, _LARGEST)
             append(lists, 0, key, rows[line, column] if rows.size else column)
             if full(lists, 0):
-                keep_nearest(lists, 0, k)
-        keep_nearest(lists, 0, k)
+                keep_nearest(lists, 0, k, False)
+        keep_nearest(lists, 0, k, True)
         for place in range(k):
             key = lists.distances[0, place]
             out[0][line, place] = key if key < _LARGEST else np.inf if key == _LARGEST else np.nan

@@ -150,12 +150,12 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
             count = keep_between(shortlist, 0, count, -1.0, limit, 0)
             expect_rows(collector, shortlist.ids, 0, count)
             checked = count
-        if depth < 0 or count > walk.room:
+        if depth >= 0 and count > walk.room:
             offer(collector, 0, query, shortlist.ids, count)
             work += 8 * count
             limit, count, checked = min(limit, to_power(norm, state.reach)), 0, 0
-    finish(collector, 0, query)
-    return work
+    finish(collector, 0, query, shortlist.ids, count)
+    return work + 8 * count
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Radius answers: sizing the logs that collectors write, and joining them into one CSR form."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 
@@ -59,5 +58,6 @@ def join_logs(logs: list[Within], sort: bool, n_jobs: int | None) -> tuple[Array
 
 def split(values: Array, offsets: Array) -> Array:
     """An object array of each query's part of flat `values`: scikit-learn's form of the answer."""
-    parts = (values[start:stop] for start, stop in pairwise(offsets.tolist()))
-    return np.fromiter(parts, object, len(offsets) - 1)
+    bounds = offsets.tolist()
+    parts = map(values.__getitem__, map(slice, bounds, bounds[1:]))
+    return np.fromiter(parts, object, len(bounds) - 1)

@@ -55,7 +55,10 @@ def _tree_wins(survey: Survey, norm: Norm) -> bool:
 def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
     """The cost of each size of head, where the whole width stands for none."""
     width, built, kind = survey.width, _rows_a_query(survey.rows), default_filter(Squares())
-    scanned, clusters = _scanned_rows(survey, Squares()), _cluster_count(survey.rows, width)
+    scanned, clusters = (
+        _scanned_rows(survey, Squares()),
+        _cluster_count(survey.rows, width, Squares()),
+    )
 
     def cost(size: int) -> float:
         return scanned * _row_cost(kind, size) + built * size * (clusters / 14 + 3)
@@ -86,9 +89,12 @@ def _choose_head(
         return None if size == width else make_head(axes[:size], rng)
 
 
-def _cluster_count(count: int, width: int) -> int:
-    """Each cell costs a query about as much as a hundred rows do, and more on narrow rows."""
-    return max(1, math.isqrt(count) // (4 if width < 96 else 2))
+def _cluster_count(count: int, width: int, norm: Norm) -> int:
+    """A cell costs a query as much as a hundred rows do, and more on narrow rows. In other norms
+    than the Euclidean, cells do little but put near rows first."""
+    return max(
+        1, math.isqrt(count) // (8 if not isinstance(norm, Squares) else 4 if width < 96 else 2)
+    )
 
 
 def _plan(
@@ -137,7 +143,7 @@ def build_structure(
     algorithm, head = _plan(rows, metric, space, settings.algorithm, rng)
     engine: Tree | Cells
     if algorithm == "kmeans":
-        clusters = settings.n_clusters or _cluster_count(*rows.shape)
+        clusters = settings.n_clusters or _cluster_count(len(rows), rows.shape[1], metric.norm)
         engine = cluster_cells(rows, metric, space, (clusters, kind, head), rng, n_jobs)
     elif algorithm == "brute":
         engine = plain_cells(rows, metric, space, kind, n_jobs)

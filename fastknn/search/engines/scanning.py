@@ -71,8 +71,9 @@ class CellEngine:
         work = (panel.words.shape[1] + 8) * int(np.diff(panel.first_block).max())
         return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
 
-    def _route(self, clusters: Clusters, heads: Array, bounds: Array, spans: Array, do: Do) -> None:
-        """Fill the `bounds` and `spans` of a `Batch`."""
+    def _route(self, clusters: Clusters, batch: Batch, do: Do) -> None:
+        """Fill the batch's `bounds`, `spans` and `order`."""
+        heads, bounds, spans = batch.heads.heads, batch.bounds, batch.spans
         count, width = len(spans), clusters.centres.shape[1]
         table, homes = distance_table(heads, clusters.centres, do), np.empty(count, np.int32)
         do(least_columns, table, homes, spans)
@@ -83,21 +84,24 @@ class CellEngine:
         rounding = (width + 8) * ROUNDING
         do(bound_cells, table, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
         do(np.copyto, bounds[:, :count], by_query.T)
+        if count > 1:
+            do(lambda: np.copyto(batch.order, np.argsort(homes)))
 
     def search(self, collector: Collector, do: Do) -> None:
         (panel, clusters, head, sketches), count = self.cells, len(collector.queries)
         points = embed(collector.queries, self._metric, self._space, do)
         heads, lengths = project(points, head, do), lengths_of(points, self._metric.norm, do)
         bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
-        spans = np.zeros(count, np.float32)
-        if clusters is None:
-            do(bounds.fill, 0)
-        else:
-            self._route(clusters, heads.heads, bounds, spans, do)
         width = 0 if head is None else points.shape[1]
         own = np.empty((count, width + TAIL_BYTES // 2), np.int16)
         if width:  # A sum of products with codes up to 127 must fit in 32 bits.
             do(sketch_points, points, own, min(2**24 // width, 2**15 - 1))
+        spans, order = np.zeros(count, np.float32), np.arange(count)
+        batch = Batch(heads, own, lengths[:count], bounds, spans, order, self._rounds)
+        if clusters is None:
+            do(bounds.fill, 0)
+        else:
+            self._route(clusters, batch, do)
         waiting = 2 * collector.needed + 32 + SPARE if width and collector.needed else 0
         shortlist = new_shortlist(PICKS + RUN + waiting)
         scratch = Scratch(
@@ -111,7 +115,6 @@ class CellEngine:
             Waiting(new_shortlist(count * waiting), waiting, np.empty(count, WAITING)),
             np.zeros(1, np.int64),
         )
-        batch = Batch(heads, own, lengths[:count], bounds, spans, self._rounds)
         do(scan_cells, panel, sketches, batch, collector, scratch, TASK_WORK)
 
 

@@ -152,10 +152,10 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
             checked = count
         if depth >= 0 and count > walk.room:
             offer(collector, 0, query, shortlist.ids, count)
-            work += 8 * count
+            work += 32 * count
             limit, count, checked = min(limit, to_power(norm, state.reach)), 0, 0
     finish(collector, 0, query, shortlist.ids, count)
-    return work + 8 * count
+    return work + 64 * count
 
 
 @kernel

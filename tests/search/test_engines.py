@@ -126,6 +126,13 @@ def test_a_million_equal_rows_give_the_lowest(algorithm):
     assert (rows == np.arange(5)).all()
 
 
+def test_minus_zero_is_a_copy_of_zero():
+    X = np.random.default_rng(5).normal(size=(3000, 16)) * (np.arange(3000) % 2)[:, None]
+    search = searcher("brute", X)
+    assert (search.structure.next_copy >= 0).sum() == 1499
+    assert_same(search.nearest(Request(X[:1], 1), 5), oracle.nearest(X, X[:1], 5))
+
+
 def test_a_radius_log_that_overflows_is_written_again():
     X = np.random.default_rng(4).random((3000, 2))
     _, rows, offsets = Index(X).query_radius_flat(X[:100], 2.0, sort=False)

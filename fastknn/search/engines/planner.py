@@ -13,6 +13,7 @@ from fastknn.kernels.filters import Bytes, Filter
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Norm, Squares, Sums
 from fastknn.kernels.split import Balls, Boxes
+from fastknn.kernels.tile import Products
 from fastknn.kernels.walk import Tree
 from fastknn.search.engines.cells import Cells, default_filter, plain_cells
 from fastknn.search.engines.clustering import cluster_cells
@@ -26,7 +27,8 @@ from fastknn.search.metrics import Metric
 
 _ALWAYS_TREE = 4  # Up to this width, no data makes a tree look at many rows.
 _FEWEST_CLUSTERED = 4096
-_FEWEST_FOR_HEAD, _NARROWEST_FOR_HEAD = 8192, 48
+_FEWEST_FOR_HEAD = 8192
+_WIDE = 48  # Narrower rows gain nothing from a head, and bytes never blur them.
 
 
 def _rows_a_query(count: int) -> float:
@@ -52,41 +54,47 @@ def _tree_wins(survey: Survey, norm: Norm) -> bool:
     return tree - cells < (700 - 30 * width) * _rows_a_query(count)
 
 
+def _whole_filter(survey: Survey) -> tuple[Filter, float]:
+    """The cheaper Euclidean filter on whole points, and its cost.
+
+    Bytes blur distances that are all alike, and short columns beside a long one.
+    """
+    scanned, usual = _scanned_rows(survey, Squares()), default_filter(Squares())
+    floats = scanned * _row_cost(Products(), survey.width)
+    cost = scanned * _row_cost(usual, survey.width) + survey.rows_blurred() * survey.width / 2
+    return (usual, cost) if cost < floats else (Products(), floats)
+
+
 def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
-    """The cost of each size of head, where the whole width stands for none."""
+    """The cost of each size of head."""
     width, built, kind = survey.width, _rows_a_query(survey.rows), default_filter(Squares())
-    scanned, clusters = (
-        _scanned_rows(survey, Squares()),
-        _cluster_count(survey.rows, width, Squares()),
-    )
-
-    def cost(size: int) -> float:
-        return scanned * _row_cost(kind, size) + built * size * (clusters / 14 + 3)
-
-    sizes = list(range(16, len(axes) + 1, 16))
-    costs = {
-        size: cost(size) + passing * (180 + width / 4) + built * width * (size / 14 + 2)
-        for size, passing in zip(sizes, survey.rows_passing(axes, sizes), strict=True)
+    scanned = _scanned_rows(survey, Squares())
+    clusters, sizes = _cluster_count(survey.rows, width, Squares()), range(16, len(axes) + 1, 16)
+    return {
+        size: scanned * _row_cost(kind, size)
+        + passing * (180 + width / 5)
+        + built * (size * (width + clusters) / 14 + 2 * width)
+        for size, passing in zip(sizes, survey.rows_passing(axes, list(sizes)), strict=True)
     }
-    return costs | {width: cost(width)}
 
 
 def _choose_head(
-    survey: Survey, rows: Array, metric: Metric, space: Space, rng: np.random.Generator
+    survey: Survey, sample: Array, to_beat: float, rng: np.random.Generator
 ) -> Head | None:
     count, width = survey.rows, survey.width
-    if count < _FEWEST_FOR_HEAD or width < _NARROWEST_FOR_HEAD:
-        return None
-    sample = sample_points(rows, metric, space, min(max(count // 24, 1024), 4096), rng)[:, :width]
     with one_blas_thread():
         # Axes cost more than their number, so wide rows first try whether a few are enough.
         for most in (3 * width // 4,) if width <= 400 else (160, min(width // 2, 640)):
             axes, variance = principal_axes(sample, most, rng)
             costs = _head_costs(survey, axes)
             size = min(costs, key=costs.__getitem__)
-            if size <= most - 16 or variance < 0.5 or count < 4 * _FEWEST_FOR_HEAD:
+            if (
+                (size <= most - 16 and costs[size] < to_beat)
+                or variance < 0.5
+                or count < 4 * _FEWEST_FOR_HEAD
+            ):
                 break
-        return None if size == width else make_head(axes[:size], rng)
+        return make_head(axes[:size], rng) if costs[size] < to_beat else None
 
 
 def _cluster_count(count: int, width: int, norm: Norm) -> int:
@@ -99,21 +107,27 @@ def _cluster_count(count: int, width: int, norm: Norm) -> int:
 
 def _plan(
     rows: Array, metric: Metric, space: Space, algorithm: str, rng: np.random.Generator
-) -> tuple[str, Head | None]:
+) -> tuple[str, Filter, Head | None]:
     count, width, auto = len(rows), len(space.centre), algorithm == "auto"
+    kind, head = default_filter(metric.norm), None
     if auto and (width <= _ALWAYS_TREE or count < FEWEST_ROWS):
-        return "kd_tree" if width <= 2 * _ALWAYS_TREE else "brute", None
-    if not auto and (algorithm != "kmeans" or count < _FEWEST_FOR_HEAD):
-        return algorithm, None
+        return "kd_tree" if width <= 2 * _ALWAYS_TREE else "brute", kind, head
+    if not auto and (algorithm.endswith("tree") or count < FEWEST_ROWS or width < _WIDE):
+        return algorithm, kind, head
     survey = Survey(rows, metric, space, rng)
     if auto and _tree_wins(survey, metric.norm):
-        return "kd_tree", None
-    head = (
-        _choose_head(survey, rows, metric, space, rng) if isinstance(metric.norm, Squares) else None
-    )
-    # Clusters repay their making if they rule rows out, or meet the near ones first.
-    is_noise = head is None and survey.rows_within(2) > 0.9 * count
-    return "brute" if auto and (is_noise or count < _FEWEST_CLUSTERED) else "kmeans", head
+        return "kd_tree", kind, head
+    if isinstance(metric.norm, Squares) and width >= _WIDE:
+        whole, cost = _whole_filter(survey)
+        if algorithm != "brute" and count >= _FEWEST_FOR_HEAD:
+            sample = sample_points(rows, metric, space, min(max(count // 24, 1024), 4096), rng)
+            head = _choose_head(survey, sample[:, :width], cost, rng)
+        kind = whole if head is None else kind
+    if auto:
+        # Clusters repay their making if they rule rows out, or meet the near ones first.
+        is_noise = head is None and survey.rows_within(2) > 0.9 * count
+        algorithm = "brute" if is_noise or count < _FEWEST_CLUSTERED else "kmeans"
+    return algorithm, kind, head
 
 
 def _renumbered(engine: Tree | Cells, rows: Array) -> Tree | Cells:
@@ -139,8 +153,8 @@ def build_structure(
     if len(next_copy):
         lowest = lowest_copies(next_copy)
         rows = frozen(rows.take(lowest, axis=0))
-    space, kind = fit_space(rows, metric), default_filter(metric.norm)
-    algorithm, head = _plan(rows, metric, space, settings.algorithm, rng)
+    space = fit_space(rows, metric)
+    algorithm, kind, head = _plan(rows, metric, space, settings.algorithm, rng)
     engine: Tree | Cells
     if algorithm == "kmeans":
         clusters = settings.n_clusters or _cluster_count(len(rows), rows.shape[1], metric.norm)

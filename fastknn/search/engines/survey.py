@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastknn.kernels.bytetile import LARGEST_CODE
 from fastknn.kernels.jit import Array
 from fastknn.search.engines.space import Space, embed
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
@@ -45,6 +46,17 @@ class Survey:
     def rows_within(self, reaches: float) -> float:
         """How many rows lie within so many times a typical query's k-th distance."""
         return self._count(self._squares, reaches)
+
+    def rows_blurred(self) -> float:
+        """How many rows too many the bytes of whole points let through."""
+        squares = np.einsum("ij,ij->i", self._points, self._points) + 1e-30
+        steps = np.abs(self._points).max(axis=1) / LARGEST_CODE
+        # Rounding loses a twelfth of a squared step a column; `kernels/filters.py` has the charge.
+        # A block takes its coarsest row's step, and two near points' squared lengths in a cell add
+        # up to about one and a half times their squared distance.
+        coarsest = float(np.sort(steps**2 / squares)[-len(steps) // 16])
+        charge = 1.5 * (1 / 60 + max(5 * self.width * coarsest, 1 / 60))
+        return self.rows_within(max(1 - charge, 0.01) ** -0.5) - self.rows_within(1)
 
     def rows_passing(self, axes: Array, sizes: list[int]) -> list[float]:
         """How many rows the leading axes let through, for each of rising `sizes`."""

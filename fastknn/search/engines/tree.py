@@ -29,6 +29,7 @@ def build_tree(
 
     def enter(span: slice) -> None:
         embed_into(stores[0], span.start, (1, stride), rows[span], metric, space)
+        stores[1][:, span] = 0  # The root is cut on one thread, which should not wait for pages.
         stores[0][width, span].view(np.int32)[:] = np.arange(span.start, span.stop, dtype=np.int32)
 
     def split(level: Level, span: slice) -> None:

@@ -1,0 +1,34 @@
+"""What `"auto"` chooses, on data where one choice is several times faster than the others."""
+
+import sys
+
+import numpy as np
+import oracle
+import pytest
+
+from fastknn import Index
+
+
+def normal(*shape):
+    return np.random.default_rng(len(shape) + shape[-1]).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: normal(20_000, 3), "kd_tree"),
+        (lambda: normal(20_000, 12) * 0.2 ** np.arange(12), "kd_tree"),
+        (lambda: normal(20_000, 12), "kmeans"),
+        (lambda: normal(20_000, 24) + 9 * np.tile(normal(40, 24), (500, 1)), "kmeans"),
+        (lambda: normal(20_000, 64), "brute"),
+        (lambda: normal(20_000, 12) @ normal(12, 200), "head of 16"),
+        (lambda: normal(20_000, 12) @ normal(12, 500) + normal(20_000, 500) / 9, "head of 16"),
+        (lambda: normal(600, 5000), "brute, float32"),
+    ],
+)
+def test_the_choice_follows_the_data_and_stays_within_the_memory_bound(make, expected):
+    X = make()
+    index = Index(X)
+    assert expected in repr(index)
+    assert sys.getsizeof(index) - X.nbytes <= 5 * X.size + 64 * len(X)
+    oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)

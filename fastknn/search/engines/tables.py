@@ -42,6 +42,7 @@ def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
 def nearest_centres(points: Array, centres: Array, labels: Array, squares: Array) -> None:
     """Write each point's nearest in a panel of centres, and its squared distance."""
     step = padded(max(48, _TABLE_VALUES // (len(centres) * TILE_ROWS)), TILE_QUERIES)
+    table = np.empty((min(step, len(labels)) + SPARE_ROWS, len(centres) * TILE_ROWS), np.float32)
     for start in range(0, len(labels), step):
-        distances = distance_table(points[start : start + step + SPARE_ROWS], centres)
-        least_columns(distances, labels[start : start + step], squares[start : start + step])
+        fill_table(Squares(), frozen(points[start : start + step + SPARE_ROWS]), centres, table)
+        least_columns(table, labels[start : start + step], squares[start : start + step])

@@ -1,29 +1,25 @@
-"""The compile policy: options, and a disk cache that is safe to share.
+"""The compile policy: what a kernel, a helper and an instruction are.
 
-numba checks only a function's own source file before it reuses a cache, and two processes that
-save different signatures at once can mix up their entries. So each build gets files of its own,
-named after all kernel sources, the compiler settings and the signature.
+Helpers and kernels go through numba's compiler classes, not `njit`, to shorten the first compile.
 """
 
-import contextlib
 import functools
 import gc
-import hashlib
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core import cgutils, compiler
-from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 from numpy.typing import NDArray
+
+from fastknn.kernels.cache import TARGET, BuildCache
 
 Array = NDArray[Any]
 
@@ -36,12 +32,8 @@ _OPTIONS = {
     "fastmath": False,
     "no_cfunc_wrapper": True,
 }
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_TARGET = cpu_target.target_context.codegen().magic_tuple()
-CPU_FEATURES = frozenset(_TARGET[2].split(","))
+CPU_FEATURES = frozenset(TARGET[2].split(","))
 HAS_AVX2 = "+avx2" in CPU_FEATURES
-_SETTINGS = repr((_TARGET, numba.__version__, numba.config.BOUNDSCHECK))
-_STAMP = hashlib.sha256(_SOURCES + _SETTINGS.encode()).hexdigest()
 _ADDRESSED: list[Any] = []  # An address is good only while its kernel lives.
 
 if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
@@ -50,31 +42,6 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
-
-
-class _BuildCache(NullCache):
-    """One numba cache a signature. A missing, damaged or unwritable one only costs a compile."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _files(self, signature: Any) -> FunctionCache:
-        def stand_in() -> None: ...
-
-        digest = hashlib.sha256(f"{_STAMP}{signature}".encode()).hexdigest()
-        stand_in.__qualname__ = f"{self._name}_{digest[:16]}"
-        return FunctionCache(stand_in)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with contextlib.suppress(Exception):
-            # The public method first loads all of numba's compiler, which no kernel needs to run.
-            return self._files(sig)._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            files = self._files(sig)
-            files.flush()
-            files.save_overload(sig, data)
 
 
 class _KernelLibrary(JITCodeLibrary):
@@ -111,7 +78,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first call, a function that Python calls. Its name must be unique."""
     options = dict(_OPTIONS)
     dispatcher = CPUDispatcher(function, targetoptions=options, pipeline_class=_KernelCompiler)
-    dispatcher._cache = _BuildCache(function.__name__)
+    dispatcher._cache = BuildCache(function.__name__)
     return dispatcher
 
 

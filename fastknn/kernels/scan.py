@@ -109,6 +109,26 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
 
 
 @helper
+def _hand_on(
+    panel: Panel, sketches: Array, place: Any, batch: Batch, collector: Collector, scratch: Scratch
+) -> None:
+    """Empty the run of a tile's line. The most promising rows go first, and may rule out others."""
+    (first, line), shortlist, share = place, scratch.shortlist, collector.goal.k
+    query, start, end = np.int64(scratch.visitors.ids[first + line]), line * RUN, scratch.ends[line]
+    while end > start:
+        cut = kth_bound(shortlist.values, start, end, share) if end - start > 2 * share else np.inf
+        chosen = keep_between(shortlist, start, end, -np.inf, cut, PICKS) - PICKS
+        if len(sketches):
+            both, own = (sketches, batch.sketches), (query, batch.lengths[query])
+            chosen = sift(both, scratch.waiting, collector, own, scratch.picks, chosen)
+        if chosen:
+            offer(collector, query, query, scratch.picks, chosen)
+        reach = collector.lists.states[query].reach
+        limit = tile_limit(panel.filter, scratch.encoded, first + line, reach)
+        end, share = keep_between(shortlist, start, end, cut, limit, start), 2 * share
+
+
+@helper
 def _scan_cell(
     panel: Panel,
     sketches: Array,
@@ -119,8 +139,7 @@ def _scan_cell(
     scratch: Scratch,
 ) -> int:
     """Offer `count` encoded queries the rows that no filter rules out; return how many passed."""
-    shortlist, encoded, states = scratch.shortlist, scratch.encoded, collector.lists.states
-    picks = scratch.picks
+    encoded, states = scratch.encoded, collector.lists.states
     slab, passed = min(max(_SLAB_WORDS // panel.words.shape[1], 1), SLAB_BLOCKS), 0
     for block in range(panel.first_block[cell], panel.first_block[cell + 1], slab):
         blocks = (block, min(block + slab, panel.first_block[cell + 1]))
@@ -134,22 +153,8 @@ def _scan_cell(
                 scratch.limits[line], scratch.ends[line] = limit, line * RUN
             _filter_slab(panel, blocks, first, lines, scratch)
             for line in range(lines):
-                query, share = np.int64(scratch.visitors.ids[first + line]), collector.goal.k
-                start, end = line * RUN, scratch.ends[line]
-                passed += end - start
-                while end > start:  # The most promising go first, and may rule out the others.
-                    cut = np.inf
-                    if end - start > 2 * share:
-                        cut = kth_bound(shortlist.values, start, end, share)
-                    chosen = keep_between(shortlist, start, end, -np.inf, cut, PICKS) - PICKS
-                    if len(sketches):
-                        both, own = (sketches, batch.sketches), (query, batch.lengths[query])
-                        chosen = sift(both, scratch.waiting, collector, own, picks, chosen)
-                    if chosen:
-                        offer(collector, query, query, picks, chosen)
-                    limit = tile_limit(panel.filter, encoded, first + line, states[query].reach)
-                    end = keep_between(shortlist, start, end, cut, limit, start)
-                    share *= 2
+                passed += scratch.ends[line] - line * RUN
+                _hand_on(panel, sketches, (first, line), batch, collector, scratch)
     return passed
 
 

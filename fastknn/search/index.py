@@ -23,7 +23,8 @@ from fastknn.search.options import (
     checked_settings,
 )
 from fastknn.search.radius import split
-from fastknn.search.searcher import Request, Searcher
+from fastknn.search.request import Request
+from fastknn.search.searcher import Searcher
 from fastknn.search.snapshot import live_numbers, live_rows
 from fastknn.search.storage.archive import (
     VERSION,

@@ -8,8 +8,6 @@ import numpy as np
 from fastknn.kernels.jit import Array
 from fastknn.search.engines.scanning import Approximation
 
-LEAST_WORK = 10_000  # A query with a shorter full scan has little to save but fixed costs.
-OWN_SAMPLE_FROM = 1000  # A batch of this size is calibrated on its own queries.
 _TOLERANCE = 0.01
 _SMALLEST_SHARE, _LARGEST_SHARE = 0.02, 0.9
 _MOST_TRIES = 10

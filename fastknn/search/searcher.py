@@ -1,8 +1,5 @@
 """Search over a fixed set of rows: batches, threads and collectors around an engine."""
 
-import functools
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from fastknn.kernels.collector import Collector, Nearest, Source, Within
@@ -12,16 +9,17 @@ from fastknn.kernels.scan import RUN
 from fastknn.kernels.space import Margins
 from fastknn.kernels.topk import new_lists
 from fastknn.kernels.walk import Tree
+from fastknn.search.approximate import Approximator
 from fastknn.search.checks import check_values
 from fastknn.search.engines.copies import NO_COPIES
 from fastknn.search.engines.engine import Engine, EveryRow
 from fastknn.search.engines.planner import build_structure
-from fastknn.search.engines.scanning import Approximation, CellEngine
+from fastknn.search.engines.scanning import CellEngine
 from fastknn.search.engines.structure import Settings, Structure
 from fastknn.search.engines.tree import TreeEngine
 from fastknn.search.metrics import Metric
 from fastknn.search.radius import Logs, join_logs
-from fastknn.search.recall import LEAST_WORK, OWN_SAMPLE_FROM, calibrate, sample_size
+from fastknn.search.request import Request
 from fastknn.search.steps import Do, Recording, do_now
 from fastknn.search.threads import run_spans
 
@@ -30,19 +28,7 @@ _NONE_LEFT_OUT = frozen(np.empty(0, np.int64))
 _NO_MARGINS = Margins(1.0, False, 0.0, 0.0, 1.0)
 _RADIUS_K = 28  # Lists of this k hold a radius query's rows on their way to the log.
 _LARGEST_KEPT_K = 1024
-
-
-class Request(NamedTuple):
-    """What both kinds of query are given."""
-
-    queries: Array  # From `as_matrix`; their values are checked on the way.
-    n_jobs: int | None
-    own: Array | None = None  # For each query, a row to leave out, or -1.
-    alive: Array | None = None  # For each row, whether it may be reported.
-
-    def part(self, chosen: Any) -> "Request":
-        own = None if self.own is None else self.own[chosen]
-        return Request(self.queries[chosen], self.n_jobs, own, self.alive)
+_LEAST_APPROXIMATED = 10_000  # A query with less work than this has little to save.
 
 
 class Searcher:
@@ -57,7 +43,9 @@ class Searcher:
             self._engine = TreeEngine(structure.engine, metric, structure.space)
         else:
             self._engine = CellEngine(structure.engine, metric, structure.space)
-        self._calibrated: dict[tuple[int, float], Engine] = {}
+        # Made on first need. Threads that race make equal ones, so no lock can outlive a fork.
+        self._source: Source | None = None
+        self._approximator: Approximator | None = None
         self._kept: dict[int, tuple[Array, Recording, Array, Array]] = {}
 
     def describe(self) -> str:
@@ -71,9 +59,9 @@ class Searcher:
         """Distances and rows of the `k` nearest. At least `k` rows must be eligible."""
         queries, _, own, alive = request
         if n_probe is not None and self.structure is not None:
-            return self._clustered._probe(request, k, n_probe)
+            return self._approximately(request.n_jobs).probe(request, k, n_probe)
         if recall is not None and recall < 1 and self._repays_approximation(k):
-            return self._clustered._approximate(request, k, recall)
+            return self._approximately(request.n_jobs).recall(request, k, recall)
         if len(queries) == 1 and own is None and alive is None and k <= _LARGEST_KEPT_K:
             return self._nearest_to_one(queries, k)
         return self._nearest(self._engine, request, k)
@@ -86,15 +74,15 @@ class Searcher:
         written = run_spans(logs.write, len(radii), engine.work + 1000, request.n_jobs, longest)
         return join_logs(written, sort, request.n_jobs)
 
-    @functools.cached_property
-    def _source(self) -> Source:
+    def _new_source(self) -> Source:
         copies = NO_COPIES if self.structure is None else self.structure.next_copy
         measure = measurer(self.metric.formula, self.rows.dtype)
         raw = frozen(self.rows.view(np.uint8))
-        return Source(raw, measure, self.metric.formula_params, copies, _ALL_ALIVE)
+        self._source = Source(raw, measure, self.metric.formula_params, copies, _ALL_ALIVE)
+        return self._source
 
     def _collector(self, request: Request, goal: Nearest | Within) -> Collector:
-        queries, source = frozen(request.queries, np.float64), self._source
+        queries, source = frozen(request.queries, np.float64), self._source or self._new_source()
         if request.alive is not None:
             source = source._replace(alive=frozen(request.alive))
         k = goal.k if isinstance(goal, Nearest) else _RADIUS_K
@@ -146,50 +134,21 @@ class Searcher:
         self._run(self._engine, Request(buffer, 1), goal, recording.add)
         return buffer, recording, goal.distances, goal.rows
 
-    @functools.cached_property
-    def _clustered(self) -> "Searcher":
-        """This search by k-means cells, which are built now if another engine was chosen."""
-        structure = self.structure
-        assert structure is not None
-        if structure.algorithm != "kmeans":
-            settings = Settings("kmeans", None, structure.seed)
-            structure = build_structure(self.rows, self.metric, settings, None)
-        return Searcher(self.rows, self.metric, structure)
-
-    def _probe(self, request: Request, k: int, n_probe: int) -> tuple[Array, Array]:
-        engine = self._engine
-        assert isinstance(engine, CellEngine)
-        if n_probe >= len(engine.cells.panel.origins):
-            return self._nearest(engine, request, k)
-        probing = engine.approximate(Approximation(n_probe=n_probe))
-        distances, rows = self._nearest(probing, request, k)
-        short = np.flatnonzero(rows[:, -1] < 0)
-        if len(short):
-            wider = n_probe + 1 + n_probe // 2
-            distances[short], rows[short] = self._probe(request.part(short), k, wider)
-        return distances, rows
-
     def _repays_approximation(self, k: int) -> bool:
-        engine = self._engine
-        return (
-            isinstance(engine, CellEngine) and engine.work > LEAST_WORK and 8 * k < len(self.rows)
-        )
+        scans = isinstance(self._engine, CellEngine)
+        return scans and self._engine.work > _LEAST_APPROXIMATED and 8 * k < len(self.rows)
 
-    def _approximate(self, request: Request, k: int, recall: float) -> tuple[Array, Array]:
-        engine, structure = self._engine, self.structure
-        assert isinstance(engine, CellEngine)
-        assert structure is not None
-
-        def calibrated(whole: Request) -> Engine:
-            rng, count = np.random.default_rng(structure.seed), len(whole.queries)
-            sample = whole.part(rng.choice(count, sample_size(k, count), replace=False))
-            return engine.approximate(
-                calibrate(lambda way: self._nearest(engine.approximate(way), sample, k)[0], recall)
+    def _approximately(self, n_jobs: int | None) -> Approximator:
+        """Search by k-means cells, which are built now if another engine was chosen."""
+        if self._approximator is None:
+            structure = self.structure
+            assert structure is not None
+            if structure.algorithm != "kmeans":
+                settings = Settings("kmeans", None, structure.seed)
+                structure = build_structure(self.rows, self.metric, settings, n_jobs)
+            cells = Searcher(self.rows, self.metric, structure)
+            assert isinstance(cells._engine, CellEngine)
+            self._approximator = Approximator(
+                cells._engine, cells._nearest, self.rows, structure.seed
             )
-
-        if len(request.queries) >= OWN_SAMPLE_FROM:
-            return self._nearest(calibrated(request), request, k)
-        if (k, recall) not in self._calibrated:
-            own_rows = Request(self.rows, request.n_jobs, np.arange(len(self.rows)))
-            self._calibrated[k, recall] = calibrated(own_rows)
-        return self._nearest(self._calibrated[k, recall], request, k)
+        return self._approximator

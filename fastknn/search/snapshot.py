@@ -11,7 +11,8 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.search.checks import check_result_size, check_values
-from fastknn.search.searcher import Request, Searcher
+from fastknn.search.request import Request
+from fastknn.search.searcher import Searcher
 from fastknn.search.select import select_nearest
 
 

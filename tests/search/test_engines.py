@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fastknn import Index
-from fastknn.search.searcher import Request
+from fastknn.search.request import Request
 
 
 def assert_same(answer, expected):

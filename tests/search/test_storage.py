@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 from fastknn import Index
 from fastknn.search.options import ALGORITHMS
-from fastknn.search.searcher import Request
+from fastknn.search.request import Request
 from fastknn.search.storage import cache as structure_cache
 from fastknn.search.storage import durable as storage
 from fastknn.search.storage.archive import Archive, read_archive, write_archive

@@ -10,20 +10,19 @@ from fastknn.search.recall import calibrate, sample_size
 from fastknn.search.request import Request
 
 Answer = tuple[Array, Array]
+Search = Callable[[CellEngine, Request, int], Answer]
+_MOST_COPIES = 64  # Of a row that are near it but not equal.
 _OWN_SAMPLE_FROM = 1000  # A batch of this size is calibrated on its own queries.
 
 
 class Approximator:
-    """Runs `search(engine, request, k)` with short cuts."""
+    """Runs `search` with short cuts. `search_distinct` reports only the lowest of equal rows."""
 
     def __init__(
-        self,
-        engine: CellEngine,
-        search: Callable[[CellEngine, Request, int], Answer],
-        rows: Array,
-        seed: int,
+        self, engine: CellEngine, search: Search, search_distinct: Search, rows: Array, seed: int
     ) -> None:
-        self._engine, self._search, self._rows, self._seed = engine, search, rows, seed
+        self._engine, self._search, self._search_distinct = engine, search, search_distinct
+        self._rows, self._seed = rows, seed
         self._for_small_batches: dict[tuple[int, float], Approximation] = {}
 
     def _nearest(self, way: Approximation, request: Request, k: int) -> Answer:
@@ -43,13 +42,33 @@ class Approximator:
     def recall(self, request: Request, k: int, recall: float) -> Answer:
         """Keep `recall` on a sample of the batch or, if that is small, of the training rows."""
         if len(request.queries) >= _OWN_SAMPLE_FROM:
-            return self._nearest(self._calibrate(request, k, recall), request, k)
+            sample = request.part(self._draw(len(request.queries), sample_size(k)))
+            way = self._calibrate(self._search, sample, k, recall)
+            return self._nearest(way, request, k)
         if (k, recall) not in self._for_small_batches:
-            own_rows = Request(self._rows, request.n_jobs, np.arange(len(self._rows)))
-            self._for_small_batches[k, recall] = self._calibrate(own_rows, k, recall)
+            self._for_small_batches[k, recall] = self._calibrate_on_rows(k, recall, request.n_jobs)
         return self._nearest(self._for_small_batches[k, recall], request, k)
 
-    def _calibrate(self, whole: Request, k: int, recall: float) -> Approximation:
-        rng, count = np.random.default_rng(self._seed), len(whole.queries)
-        sample = whole.part(rng.choice(count, sample_size(k, count), replace=False))
-        return calibrate(lambda way: self._nearest(way, sample, k)[0], recall)
+    def _draw(self, count: int, size: int) -> Array:
+        return np.random.default_rng(self._seed).choice(count, size, replace=False)
+
+    def _calibrate(self, search: Search, sample: Request, k: int, recall: float) -> Approximation:
+        return calibrate(lambda way: search(self._engine.approximate(way), sample, k)[0], recall)
+
+    def _calibrate_on_rows(self, k: int, recall: float, n_jobs: int | None) -> Approximation:
+        """Rows stand for unseen queries once they are hidden, with their copies and near copies:
+        any search would find those."""
+        distinct = np.unique(self._engine.cells.panel.ids)
+        if len(distinct) < 4 * sample_size(k):
+            return Approximation()
+        queries = self._rows[distinct[self._draw(len(distinct), sample_size(k))]]
+        distances, rows = self._search_distinct(
+            self._engine, Request(queries, n_jobs), _MOST_COPIES
+        )
+        alive = np.ones(len(self._rows), bool)
+        alive[rows[distances <= distances[:, -1:] / 4]] = False
+        if alive[distinct].sum() < k:
+            return Approximation()
+        return self._calibrate(
+            self._search_distinct, Request(queries, n_jobs, None, alive), k, recall
+        )

@@ -68,6 +68,10 @@ class _Clustering:
         work = TILE_ROWS * (centres.size / 32 + len(centres) + centres.shape[1] + 30)
         run_spans(label, len(self._panel.ids), work, self.n_jobs)
 
+    def is_full(self, clusters: int) -> bool:
+        """Whether every cluster has a row, or no row could do better in an empty one."""
+        return bool(np.bincount(self.labels, minlength=clusters).all() or not self.squares.any())
+
     def fill_empty(self, clusters: int) -> None:
         """Move the rows that are farthest from their centres into any empty clusters."""
         sizes = np.bincount(self.labels, minlength=clusters)
@@ -167,7 +171,7 @@ def kmeans(
     n_iter, move = 0, math.inf
     while True:
         clustering.assign(centres)
-        if n_iter == max_iter or move <= least_move:
+        if n_iter == max_iter or (move <= least_move and clustering.is_full(n_clusters)):
             inertia = float(clustering.squares.sum())
             return KMeansResult(centres.copy(), clustering.labels, inertia, n_iter)
         clustering.fill_empty(n_clusters)

@@ -20,9 +20,9 @@ def _approximation(share: float) -> Approximation:
     return Approximation(share, min(1.4 - share, 1.0), max(0.65 - share, 0.0))
 
 
-def sample_size(k: int, queries: int) -> int:
+def sample_size(k: int) -> int:
     """With few neighbours each, queries say less about the recall."""
-    return min(queries, 320 if k >= 5 else 800)
+    return 320 if k >= 5 else 800
 
 
 def _shortfall(found: Array, exact: Array, recall: float) -> float:

@@ -148,7 +148,8 @@ class Searcher:
                 structure = build_structure(self.rows, self.metric, settings, n_jobs)
             cells = Searcher(self.rows, self.metric, structure)
             assert isinstance(cells._engine, CellEngine)
+            distinct = Searcher(self.rows, self.metric, structure._replace(next_copy=NO_COPIES))
             self._approximator = Approximator(
-                cells._engine, cells._nearest, self.rows, structure.seed
+                cells._engine, cells._nearest, distinct._nearest, self.rows, structure.seed
             )
         return self._approximator

@@ -39,6 +39,16 @@ def test_recall_is_kept_also_on_classes_left_out_of_training(data, metric):
     assert missed >= 6  # Otherwise this would test the exact search.
 
 
+@pytest.mark.parametrize(("copies", "noise"), [(1, 0), (2, 0), (6, 0), (3, 1e-3)])
+def test_small_batches_keep_the_recall_whatever_copies_the_rows_have(copies, noise):
+    rng = np.random.default_rng(3)
+    X, Q = np.tile(rng.normal(size=(10_000, 48)), (copies, 1)), rng.normal(size=(900, 48))
+    index = Index(X + noise * rng.normal(size=X.shape))
+    for k in (1, 5):
+        found = index.query(Q, k, recall=0.9)[0] <= index.query(Q, k)[0][:, -1:]
+        assert 0.88 <= found.mean() < 1
+
+
 def test_approximate_answers_are_real_rows_and_repeat(data):
     X, Q, _ = data
     index = Index(X, algorithm="kmeans", n_jobs=2)

@@ -47,6 +47,11 @@ def test_empty_clusters_take_far_rows():
     assert sorted(result.centers.ravel()) == [1, 10, 20]
 
 
+def test_it_goes_on_while_a_cluster_is_empty():
+    X = np.array([[0], [0], [0], [0], [1], [2], [2], [1e4]])
+    assert kmeans(X, 4, init=[[0], [0], [0], [1e4]]).inertia == 0
+
+
 def test_fewer_distinct_rows_than_clusters():
     X = np.repeat([[0, 0], [1, 1]], 50, axis=0)
     result = kmeans(X, 5)

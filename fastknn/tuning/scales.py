@@ -163,6 +163,7 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             draft,
             X,
             y,
+            order="C",
             dtype=np.float64,
             multi_output=True,
             y_numeric=is_regressor(self.estimator),

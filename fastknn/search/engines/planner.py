@@ -112,6 +112,8 @@ def _plan(
     kind, head = default_filter(metric.norm), None
     if auto and (width <= _ALWAYS_TREE or count < FEWEST_ROWS):
         return "kd_tree" if width <= 2 * _ALWAYS_TREE else "brute", kind, head
+    if auto and count < _FEWEST_CLUSTERED and _WIDE <= width < 10 * _WIDE:
+        return "brute", kind, head  # A survey would cost more than any other choice could save.
     if not auto and (algorithm.endswith("tree") or count < FEWEST_ROWS or width < _WIDE):
         return algorithm, kind, head
     survey = Survey(rows, metric, space, rng)

@@ -37,6 +37,12 @@ class Metric:
     slack: float = 1e-150  # Squares of shorter gaps underflow.
     rounding: float = 0.0  # The lift's error, as a share of the lifted row's length.
     faithful: bool = True  # Whether the contract is an equality.
+    slow_work: int = 0  # Cycles a distance, for formulas that take far over one a column.
+
+    @property
+    def slowness(self) -> float:
+        """How many times sooner than usual a kernel must give way to Ctrl-C."""
+        return max(1.0, self.slow_work / 200)
 
     def check_rows(self, rows: Array, name: str) -> None:
         """Raise if the metric is not defined on `frozen` rows."""
@@ -114,6 +120,7 @@ def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
         # Powers lost to underflow, against a sum that the formula still trusts.
         slack=1e-150 * scales.max(),
         faithful=p == q,
+        slow_work=width * (5 if p in range(9) else 60),
     )
 
 
@@ -143,6 +150,7 @@ def _mahalanobis(width: int, VI: Any) -> Metric:
         frozen(factor.ravel()),
         lift=_whitened,
         rounding=rounding,
+        slow_work=3 * width**2,
     )
 
 

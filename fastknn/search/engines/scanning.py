@@ -14,7 +14,7 @@ from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.sift import WAITING, Waiting
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
 from fastknn.kernels.tile import least_columns
-from fastknn.kernels.vector import TILE_QUERIES
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.cells import Cells, Clusters, new_encoded
 from fastknn.search.engines.head import project
 from fastknn.search.engines.space import Space, embed, lengths_of, padded
@@ -68,7 +68,10 @@ class CellEngine:
         """Bounds both the scratch space and the work on one cell, which is not interrupted."""
         panel = self.cells.panel
         size = 24 * len(self._space.centre) + 12 * len(panel.origins) + 48 * k + 1536
-        work = (panel.words.shape[1] + 8) * int(np.diff(panel.first_block).max())
+        blocks = int(np.diff(panel.first_block).max())
+        # A filter in another norm than the metric's may let every row through.
+        measured = 2 * k + 16 if self._metric.faithful else blocks * TILE_ROWS
+        work = (panel.words.shape[1] + 8) * blocks + measured * self._metric.slow_work
         return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
 
     def _route(self, clusters: Clusters, batch: Batch, do: Do) -> None:
@@ -115,7 +118,8 @@ class CellEngine:
             Waiting(new_shortlist(count * waiting), waiting, np.empty(count, WAITING)),
             np.zeros(1, np.int64),
         )
-        do(scan_cells, panel, sketches, batch, collector, scratch, TASK_WORK)
+        budget = int(TASK_WORK / self._metric.slowness)
+        do(scan_cells, panel, sketches, batch, collector, scratch, budget)
 
 
 def _keep_least(table: Array, count: int) -> None:

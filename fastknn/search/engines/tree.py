@@ -93,7 +93,8 @@ class TreeEngine:
         shortlist = new_shortlist(room + room // 4 + LEAF_SIZE + SPARE)
         stack = np.empty(tree.depth * WAYS, np.int32), np.empty(tree.depth, np.int32)
         walk = Walk(*stack, shortlist, room, np.zeros(1, np.int64))
-        do(walk_tree, tree, points, order, collector, walk, int(TASK_WORK / self._cycles))
+        budget = int(TASK_WORK / self._cycles / self._metric.slowness)
+        do(walk_tree, tree, points, order, collector, walk, budget)
 
     def _order_by_leaf(self, points: Array, order: Array) -> None:
         places = np.empty(len(points), np.uint16)

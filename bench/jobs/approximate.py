@@ -6,7 +6,7 @@ import numpy as np
 
 from bench import oracle
 from bench.jobs.search import K
-from bench.timing import figures, once
+from bench.timing import figures, measure, measure_call, once
 from fastknn import Index
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
@@ -45,32 +45,29 @@ def scorer(split):
 
 
 def asked_curve(contender, split):
-    """A fresh index for each recall. `fit` is all but a repeated query: calibration included."""
+    """A fresh index for each round, so the time of the query includes all calibration."""
     (score, accuracy), curve = scorer(split), []
     for target in RECALLS:
-
-        def first_query(target=target):
-            index = Index(split.X)
-            return index, index.query(split.Q, K, recall=target)[1]
-
-        seconds, (index, rows) = once(first_query)
-        query, _ = once(lambda index=index, target=target: index.query(split.Q, K, recall=target))
-        curve.append({"setting": target, **figures([(seconds - query, query)]), **score(rows)})
+        timing, (_, rows) = measure(
+            lambda: Index(split.X),
+            lambda index, target=target: index.query(split.Q, K, recall=target),
+        )
+        curve.append({"setting": target, **timing, **score(rows)})
     return curve[RECALLS.index(0.95)] | {"curve": curve, "exact accuracy": accuracy}
 
 
 def tuned_curve(contender, split):
-    """One build, then rising effort. Only settings in the range of interest get all queries."""
+    """A build, then rising effort. Only settings in the range of interest get all queries."""
     (score, _), curve, library = scorer(split), [], contender.library
-    fit, search = once(lambda: contender.build(library, split.X))
+    building, search = measure_call(lambda: contender.build(library, split.X))
     for effort in EFFORTS:
         Q = split.Q[:SCORED]
         seconds, rows = once(lambda Q=Q, effort=effort: search(Q, K, effort))
         scores = score(rows)
         if scores["recall"] >= 0.94 and seconds * len(split.Q) / len(Q) < 1:
             Q = split.Q
-            seconds, _ = once(lambda Q=Q, effort=effort: search(Q, K, effort))
-        point = figures([(fit, seconds)], len(Q) / len(split.Q))
+            seconds = measure_call(lambda Q=Q, effort=effort: search(Q, K, effort))[0]["seconds"]
+        point = figures([(building["seconds"], seconds)], len(Q) / len(split.Q))
         curve.append({"setting": effort, **point, **scores})
         if scores["recall"] >= RECALLS[-1] or seconds > 3:
             break

@@ -104,7 +104,7 @@ def byte_segment(
 def byte_tile(codes: Array, first: int, panel: Array, starts: Array, block: int) -> Any:
     """The products of six queries' codes, from `first`, with the codes of a block."""
     sums = reinterpret(zero_tile(), np.int32)
-    for part in range(starts.shape[1]):
+    for part in range(len(codes)):
         sums = sums + byte_segment(codes, first, panel, starts, block, part)
     return sums
 

@@ -56,7 +56,7 @@ class Collector(NamedTuple):
 
 
 @helper
-def _eligible(collector: Collector, query: int, row: int) -> int:
+def eligible(collector: Collector, query: int, row: int) -> int:
     """The first of `row` and its later copies that the query may report, or -1."""
     alive, next_copy = collector.source.alive, collector.source.next_copy
     own = item(collector.own, query) if len(collector.own) else -1
@@ -68,7 +68,7 @@ def _eligible(collector: Collector, query: int, row: int) -> int:
 @helper
 def _next_copy(collector: Collector, query: int, row: int) -> int:
     next_copy = collector.source.next_copy
-    return _eligible(collector, query, np.int64(item(next_copy, row))) if len(next_copy) else -1
+    return eligible(collector, query, np.int64(item(next_copy, row))) if len(next_copy) else -1
 
 
 def _no_limit(goal: Nearest, query: int) -> float:
@@ -188,7 +188,7 @@ def _admit(collector: Collector, line: int, query: int, rows: Array, count: int)
     source, lists, goal, out = collector.source, collector.lists, collector.goal, collector.measured
     call_at(source.measure, (source.raw, source.params, collector.queries, query, rows, count, out))
     for at in range(count):
-        row = _eligible(collector, query, np.int64(item(rows, at)))
+        row = eligible(collector, query, np.int64(item(rows, at)))
         if row >= 0 and append(lists, line, item(out, at), row) and full(lists, line):
             _settle(goal, collector, line, query)
 

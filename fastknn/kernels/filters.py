@@ -13,9 +13,6 @@ outlier loosens no bounds but those of its block.
 - Bytes hold a' = a - e and b' = b - f, so a.b - a'.b' = a.f + e.b'. For any n > 0, twice that is
   at most n|a|^2 + |f|^2 / n + |e|^2 / n + n|b'|^2. This is tightest where n = |e| / |a|.
 
-An approximate search gives back some of the second charge, and adds some of the squared *rests*,
-the parts of the two points that their heads leave out.
-
 The other norms sum plain differences, whose rounding the collector's reach allows for.
 """
 
@@ -33,7 +30,7 @@ from fastknn.kernels.bytetile import (
     quantise,
 )
 from fastknn.kernels.jit import Array, helper, kernel, variants
-from fastknn.kernels.lanes import any_above, any_within, lane_min, lane_sum, zeros8
+from fastknn.kernels.lanes import any_above, lane_min, lane_sum, lines_within, zeros8
 from fastknn.kernels.memory import item, load8, load16, put, spread, store, store_tile
 from fastknn.kernels.norms import ROUNDING, Maxima, Sums
 from fastknn.kernels.tile import Products, float_tile
@@ -57,10 +54,6 @@ Filter = Bytes | Products | Sums | Maxima
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
 TILE_VALUES, SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8  # The sizes in a `Tile`.
 
-# A row's terms: its squared length less all charges, the bytes' charge, and its squared rest.
-ROW_TERMS = 3
-SQUARE, CHARGE, REST = range(ROW_TERMS)
-
 
 class Panel(NamedTuple):
     """Rows in blocks of 16. Each cell has whole blocks, padded with rows that never pass.
@@ -71,18 +64,13 @@ class Panel(NamedTuple):
     filter: Filter
     words: Array  # (block, word, 16): values, or codes.
     starts: Array  # (block, segment, 16), for bytes.
-    terms: Array  # (block, ROW_TERMS, 16)
-    shared: Array  # (block, 2): the step of its codes, and its least `SQUARE`.
+    squares: Array  # (block, 16): squared lengths, less all charges.
+    shared: Array  # (block, 2): the step of its codes, and the least of its `squares`.
     ids: Array  # (block, 16)
     first_block: Array  # For each cell, and one more for the end.
-    origins: Array  # (cell, column): what is taken from points. Columns are padded to eights.
-
-
-class Points(NamedTuple):
-    """Rows or queries as the filters see them."""
-
-    heads: Array
-    rests: Array  # Squared lengths.
+    # (cell, column): what is taken from points. Columns are padded to eights. Tiles read only the
+    # words of these columns.
+    origins: Array
 
 
 class Encoded(NamedTuple):
@@ -91,8 +79,7 @@ class Encoded(NamedTuple):
     codes: Array
     squares: Array
     steps: Array
-    charge: float  # The share of the bytes' charge that is given back,
-    rest: float  # and the share of the rests that is added. Zeros keep the bound.
+    charged: float  # 1 for bounds. 0 leaves out the bytes' charge, for estimates.
 
 
 class Tile(NamedTuple):
@@ -156,61 +143,50 @@ _finish_block = _by_filter(_byte_starts, _no_starts, _no_starts)
 
 
 @kernel
-def pack_blocks(panel: Panel, first: int, cells: Array, points: Points, codes: Array) -> None:
+def pack_blocks(panel: Panel, first: int, cells: Array, heads: Array, codes: Array) -> None:
     """Fill blocks from `first`, one for each of `cells`, with 16 points each.
 
     `codes` is scratch space for one line.
     """
-    heads, terms, words, width = points.heads, panel.terms, panel.words, panel.origins.shape[1]
+    squares, words, width = panel.squares, panel.words, panel.origins.shape[1]
     for number in range(len(cells)):
         block, origin = first + number, (panel.origins, cells[number] * width)
-        at, step = block * ROW_TERMS * TILE_ROWS, np.float32(0)
+        at, step = block * TILE_ROWS, np.float32(0)
         for place in range(TILE_ROWS):
             point = (heads, (number * TILE_ROWS + place) * heads.shape[1])
             square, finest = _size(panel.filter, point, origin)
-            put(terms, at + place, square)
+            put(squares, at + place, square)
             step = max(step, finest)
         for place in range(TILE_ROWS):
             point = (heads, (number * TILE_ROWS + place) * heads.shape[1])
-            square = item(terms, at + place)
+            square = item(squares, at + place)
             charge = _write(panel.filter, point, origin, (square, step), (codes, 0, 0))
             for word in range(words.shape[1]):
                 put(words, (block * words.shape[1] + word) * TILE_ROWS + place, item(codes, word))
-            put(terms, at + SQUARE * TILE_ROWS + place, _shrunk(square, width) - charge)
-            put(terms, at + CHARGE * TILE_ROWS + place, charge)
-        store(terms, at + REST * TILE_ROWS, load16(points.rests, number * TILE_ROWS))
+            put(squares, at + place, _shrunk(square, width) - charge)
         put(panel.shared, 2 * block, step)
-        put(panel.shared, 2 * block + 1, lane_min(load16(terms, at + SQUARE * TILE_ROWS)))
+        put(panel.shared, 2 * block + 1, lane_min(load16(squares, at)))
         _finish_block(panel.filter, panel, block)
 
 
 @helper
 def encode_query(
-    panel: Panel, cell: int, queries: Points, query: int, encoded: Encoded, line: int
+    panel: Panel, cell: int, queries: Array, query: int, encoded: Encoded, line: int
 ) -> None:
     width = panel.origins.shape[1]
-    point, origin = (queries.heads, query * queries.heads.shape[1]), (panel.origins, cell * width)
+    point, origin = (queries, query * queries.shape[1]), (panel.origins, cell * width)
     size = _size(panel.filter, point, origin)
     charge = _write(panel.filter, point, origin, size, (encoded.codes, line, LARGEST_CODE))
-    added = encoded.charge * charge + encoded.rest * item(queries.rests, query)
-    put(encoded.squares, line, _shrunk(size[0], width) - charge + added)
+    put(encoded.squares, line, _shrunk(size[0], width) - charge * encoded.charged)
     put(encoded.steps, line, size[1])
 
 
 @helper
-def _row_squares(panel: Panel, block: int, encoded: Encoded) -> Any:
-    at = block * ROW_TERMS * TILE_ROWS
-    squares = load16(panel.terms, at + SQUARE * TILE_ROWS)
-    squares = add_product(squares, load16(panel.terms, at + CHARGE * TILE_ROWS), encoded.charge)
-    return add_product(squares, load16(panel.terms, at + REST * TILE_ROWS), encoded.rest)
-
-
-@helper
-def _keep_if_any(values: Any, tile: Tile) -> bool:
-    if not any_within(values, spread(tile.limits, 0, 1)):
-        return False
-    store_tile(tile.values, 0, values, TILE_ROWS)
-    return True
+def _keep_if_any(values: Any, tile: Tile) -> int:
+    lines = lines_within(values, spread(tile.limits, 0, 1))
+    if lines:
+        store_tile(tile.values, 0, values, TILE_ROWS)
+    return lines
 
 
 @helper
@@ -232,8 +208,8 @@ def _nothing_needed(kind: Filter, panel: Panel, blocks: Any, encoded: Encoded, t
     pass
 
 
-def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
-    if panel.starts.shape[1] == 1:  # Apart to the end, so that short sums stay in registers.
+def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
+    if len(encoded.codes) == 1:  # Apart to the end, so that short sums stay in registers.
         products = byte_segment(encoded.codes, tile.first, panel.words, panel.starts, block, 0)
         return _keep_products(products, panel, block, encoded, tile)
     products = byte_tile(encoded.codes, tile.first, panel.words, panel.starts, block)
@@ -241,26 +217,25 @@ def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, tile: 
 
 
 @helper
-def _keep_products(products: Any, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
+def _keep_products(products: Any, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
     if not any_above(products, spread(tile.needed, block % SLAB_BLOCKS * 8, 1)):
-        return False
+        return 0
     store(tile.values, 0, _factors(panel, block, encoded, tile))
-    squares = _row_squares(panel, block, encoded)
+    squares = load16(panel.squares, block * TILE_ROWS)
     values = add_product(squares, convert(products, np.float32), spread(tile.values, 0, 1))
-    store_tile(tile.values, 0, values, TILE_ROWS)
-    return True
+    return _keep_if_any(values, tile)
 
 
-def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
-    columns = (0, panel.words.shape[1])
+def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
+    columns = (0, min(panel.words.shape[1], panel.origins.shape[1]))
     products = float_tile(kind, encoded.codes, tile.first, panel.words, block, columns)
-    return _keep_if_any(add_product(_row_squares(panel, block, encoded), products, -2), tile)
+    return _keep_if_any(add_product(load16(panel.squares, block * TILE_ROWS), products, -2), tile)
 
 
-def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> bool:
+def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
     columns = (0, panel.words.shape[1])
     powers = float_tile(norm, encoded.codes, tile.first, panel.words, block, columns)
-    is_row = load16(panel.terms, (block * ROW_TERMS + SQUARE) * TILE_ROWS) < np.inf
+    is_row = load16(panel.squares, block * TILE_ROWS) < np.inf
     return _keep_if_any(where(is_row, powers, np.inf), tile)
 
 
@@ -274,7 +249,7 @@ def _gap_limit(norm: Filter, encoded: Encoded, line: int, reach: float) -> float
 
 # Call this once the limits are set for a slab of blocks.
 prepare_slab = _by_filter(_needed_products, _nothing_needed, _nothing_needed)
-# Whether any row of a block may pass a tile's limits. If so, the tile holds their values.
+# The `lines_within` their limits for some row of a block. If any are, the tile holds the values.
 tile_bounds = _by_filter(_byte_bounds, _product_bounds, _gap_bounds)
 # The limit that a reach sets for a line of `Encoded`.
 tile_limit = _by_filter(_bracket_limit, _bracket_limit, _gap_limit)

@@ -102,13 +102,16 @@ def lane_max(typing: Any, vector: Any) -> Any:
 @instruction
 def pair_products(typing: Any, a: Any, b: Any) -> Any:
     """The products of int16 lanes, with each two neighbours added, in int32."""
-    result = Vector(types.int32, a.lanes // 2)
+    result = Vector(types.int32, a.lanes // 2, a.height)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        wide = ir.VectorType(I32, a.lanes)
-        products = builder.mul(*(builder.sext(builder.extract_value(x, 0), wide) for x in args))
-        even, odd = (shuffle(builder, products, range(at, a.lanes, 2)) for at in (0, 1))
-        return cgutils.pack_array(builder, [builder.add(even, odd)])
+        wide, sums = ir.VectorType(I32, a.lanes), []
+        other = builder.sext(builder.extract_value(args[1], 0), wide)
+        for line in cgutils.unpack_tuple(builder, args[0], a.height):
+            products = builder.mul(builder.sext(line, wide), other)
+            even, odd = (shuffle(builder, products, range(at, a.lanes, 2)) for at in (0, 1))
+            sums.append(builder.add(even, odd))
+        return cgutils.pack_array(builder, sums)
 
     return result(a, b), generate
 
@@ -123,27 +126,37 @@ def bits(typing: Any, mask: Any) -> Any:
     return types.int64(mask), lambda _, ir_, __, args: _as_bits(ir_, ir_.extract_value(args[0], 0))
 
 
-def _any(sign: str, extreme: Callable[..., Any], tile: Any, limits: Any) -> Any:
+def _by_halves(sign: str, extreme: Callable[..., Any], builder: Any, args: Any) -> list[Any]:
+    """For each line of a tile, eight lanes that show whether any value passes the line's limit."""
+    masks = []
+    for line, limit in zip(*(cgutils.unpack_tuple(builder, x) for x in args), strict=True):
+        halves = (shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
+        limit = shuffle(builder, limit, range(8))
+        masks.append(compare(builder, sign, extreme(builder, *halves), limit))
+    return masks
+
+
+@instruction
+def lines_within(typing: Any, tile: Any, limits: Any) -> Any:
+    """A byte for each line of a tile: non-zero if any value is at most the limit that fills it."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        masks = []
-        for line, limit in zip(*(cgutils.unpack_tuple(builder, x) for x in args), strict=True):
-            halves = (shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
-            limit = shuffle(builder, limit, range(8))
-            masks.append(compare(builder, sign, extreme(builder, *halves), limit))
-        return _as_bits(builder, functools.reduce(builder.or_, masks))
+        masks = _by_halves("<=", emit_minimum, builder, args)
+        shifted = (builder.shl(_as_bits(builder, m), _I64(8 * at)) for at, m in enumerate(masks))
+        return functools.reduce(builder.or_, shifted)
 
     return types.int64(tile, limits), generate
 
 
 @instruction
-def any_within(typing: Any, tile: Any, limits: Any) -> Any:
-    """Non-zero if any value of a tile is at most its line's limit, which fills that line."""
-    return _any("<=", emit_minimum, tile, limits)
-
-
-@instruction
 def any_above(typing: Any, tile: Any, limits: Any) -> Any:
-    return _any(">", emit_maximum, tile, limits)
+    """Non-zero if any value of a tile is above the limit that fills its line."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        masks = _by_halves(">", emit_maximum, builder, args)
+        return _as_bits(builder, functools.reduce(builder.or_, masks))
+
+    return types.int64(tile, limits), generate
 
 
 @instruction

@@ -7,14 +7,10 @@ import numpy as np
 
 from fastknn.kernels.distance import sqeuclidean
 from fastknn.kernels.filters import (
-    REST,
-    ROW_TERMS,
     SLAB_LINES,
-    SQUARE,
     TILE_VALUES,
     Encoded,
     Panel,
-    Points,
     Tile,
     encode_query,
     prepare_slab,
@@ -43,13 +39,14 @@ class Assignment(NamedTuple):
 
     rows: Array
     lengths: Array  # Of their points.
+    packed_squares: Array  # The panel's `squares`, as they were packed.
     labels: Array
     squares: Array  # Exact, to those centres.
     margins: Margins
 
 
 @kernel
-def encode_centres(panel: Panel, centres: Points, encoded: Encoded, count: int) -> None:
+def encode_centres(panel: Panel, centres: Array, encoded: Encoded, count: int) -> None:
     for centre in range(count):
         encode_query(panel, 0, centres, centre, encoded, centre)
 
@@ -60,8 +57,8 @@ def _assign(state: Assignment, panel: Panel, row: int, label: int, square: float
     put(state.squares, row, square)
     slack = state.margins.slack + state.margins.rounding * item(state.lengths, row)
     reach = reach_of(state.margins, math.sqrt(square), slack)
-    at = (row // TILE_ROWS * ROW_TERMS + REST) * TILE_ROWS + row % TILE_ROWS
-    put(panel.terms, at, min(reach * reach, 2.0**110))  # Finite, and beyond any two points.
+    allowed = min(reach * reach, 2.0**110)  # Finite, and beyond any two points.
+    put(panel.squares, row, item(state.packed_squares, row) - allowed)
 
 
 @kernel
@@ -71,8 +68,8 @@ def relabel(
     """Move each of rows start:stop to its nearest centre, or to the first of the nearest.
 
     The rows are packed once, in order, and the centres play the queries. But here the reach belongs
-    to the row: its distance to its centre, which rules out nearly all others. Its square takes the
-    place of the row's rest, and `encoded` subtracts that.
+    to the row: its distance to its centre, which rules out nearly all others. Its square is taken
+    off the row's own in the panel.
     """
     rows, (count, width), limits = state.rows, centres.shape, on_stack(np.float32, 8)
     needed, values = on_stack(np.int32, SLAB_LINES), on_stack(np.float32, TILE_VALUES)
@@ -82,12 +79,7 @@ def relabel(
             label = item(state.labels, row)
             square = sqeuclidean(rows, row * width, centres, label * width, width, centres)
             _assign(state, panel, row, label, square)
-        at = block * ROW_TERMS * TILE_ROWS
-        squares, reaches = (
-            load16(panel.terms, at + SQUARE * TILE_ROWS),
-            load16(panel.terms, at + REST * TILE_ROWS),
-        )
-        put(panel.shared, 2 * block + 1, lane_min(squares - reaches))
+        put(panel.shared, 2 * block + 1, lane_min(load16(panel.squares, top)))
         for first in range(0, count, TILE_QUERIES):
             store(limits, 0, zeros8() - load8(encoded.squares, first))
             tile = Tile(first, limits, needed, values)

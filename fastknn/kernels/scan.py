@@ -6,24 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.kernels.collector import Collector, begin, finish, offer
+from fastknn.kernels.estimate import Estimates, nominate
 from fastknn.kernels.filters import (
     SLAB_BLOCKS,
     SLAB_LINES,
     TILE_VALUES,
     Encoded,
     Panel,
-    Points,
     Tile,
     encode_query,
     prepare_slab,
     tile_bounds,
     tile_limit,
 )
-from fastknn.kernels.jit import Array, helper, kernel
-from fastknn.kernels.lanes import bits, lane_numbers
+from fastknn.kernels.jit import Array, helper, kernel, variants
+from fastknn.kernels.lanes import bits, lane_numbers, lowest_bit
 from fastknn.kernels.memory import item, load8, on_stack, prefetch, put, store
 from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.kernels.sift import Waiting, release, sift
+from fastknn.kernels.sift import Waiting, narrow, release, sift, start_waiting
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
 
@@ -32,8 +32,15 @@ PICKS = TILE_QUERIES * RUN  # Where its last run starts.
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
 
 
+class Bounds(NamedTuple):
+    """Makes a scan exact within the cells that it visits."""
+
+
+Way = Bounds | Estimates
+
+
 class Batch(NamedTuple):
-    heads: Points
+    heads: Array
     sketches: Array
     lengths: Array  # Of the whole points.
     bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
@@ -91,15 +98,16 @@ def bound_cells(
 
 
 @helper
-def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scratch) -> None:
-    """Shortlist the rows of some blocks that pass, for `lines` encoded queries from `first`."""
+def _filter_slab(panel: Panel, blocks: Any, first: int, scratch: Scratch) -> None:
+    """Shortlist the rows of some blocks that pass, for six encoded queries from `first`."""
     (start, stop), limits, values = blocks, scratch.limits, on_stack(np.float32, TILE_VALUES)
     tile = Tile(first, limits, on_stack(np.int32, SLAB_LINES), values)
     prepare_slab(panel.filter, panel, blocks, scratch.encoded, tile)
     for block in range(start, stop):
-        if not tile_bounds(panel.filter, panel, block, scratch.encoded, tile):
-            continue
-        for line in range(lines):
+        lines = tile_bounds(panel.filter, panel, block, scratch.encoded, tile)
+        while lines:
+            line = lowest_bit(lines) >> 3
+            lines &= -256 << 8 * line
             end, limit = item(scratch.ends, line), item(limits, line)
             for half in range(0, TILE_ROWS, 8):
                 some = load8(values, line * TILE_ROWS + half)
@@ -108,9 +116,14 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, lines: int, scratch: Scr
             put(scratch.ends, line, end)
 
 
-@helper
-def _hand_on(
-    panel: Panel, sketches: Array, place: Any, batch: Batch, collector: Collector, scratch: Scratch
+def _offer_run(
+    way: Bounds,
+    panel: Panel,
+    sketches: Array,
+    place: Any,
+    batch: Batch,
+    collector: Collector,
+    scratch: Scratch,
 ) -> None:
     """Empty the run of a tile's line. The most promising rows go first, and may rule out others."""
     (first, line), shortlist, share = place, scratch.shortlist, collector.goal.k
@@ -128,8 +141,63 @@ def _hand_on(
         end, share = keep_between(shortlist, start, end, cut, limit, start), 2 * share
 
 
+def _nominate_run(
+    way: Estimates,
+    panel: Panel,
+    sketches: Array,
+    place: Any,
+    batch: Batch,
+    collector: Collector,
+    scratch: Scratch,
+) -> None:
+    first, line = place
+    if scratch.ends[line] > line * RUN:
+        query = np.int64(scratch.visitors.ids[first + line])
+        found, square = (
+            (scratch.shortlist, line * RUN, scratch.ends[line]),
+            scratch.encoded.squares[first + line],
+        )
+        nominate(
+            scratch.waiting,
+            collector,
+            (query, way.margins[query] + way.blur * square),
+            found,
+            square,
+        )
+
+
+def _waiting_rows(
+    way: Bounds, sketches: Array, query: int, batch: Batch, collector: Collector, scratch: Scratch
+) -> int:
+    return release(scratch.waiting, query, scratch.picks, 0)
+
+
+def _candidates(
+    way: Estimates,
+    sketches: Array,
+    query: int,
+    batch: Batch,
+    collector: Collector,
+    scratch: Scratch,
+) -> int:
+    count, length = release(scratch.waiting, query, scratch.picks, 0), batch.lengths[query]
+    begin(collector, query, query, length)  # The reach was only an estimate.
+    if not len(sketches):
+        return count
+    both = (sketches, batch.sketches)
+    count = sift(both, scratch.waiting, collector, (query, length), scratch.picks, count)
+    narrow(scratch.waiting, collector, (query, length))  # Fewer rows give a closer k-th.
+    return release(scratch.waiting, query, scratch.picks, count)
+
+
+_hand_on = variants({Bounds: _offer_run, Estimates: _nominate_run})
+# Make the picks what is left to measure for a query, and return how many they are.
+_last_rows = variants({Bounds: _waiting_rows, Estimates: _candidates})
+
+
 @helper
 def _scan_cell(
+    way: Way,
     panel: Panel,
     sketches: Array,
     cell: int,
@@ -151,17 +219,17 @@ def _scan_cell(
                     reach = states[scratch.visitors.ids[first + line]].reach
                     limit = min(tile_limit(panel.filter, encoded, first + line, reach), NO_LIMIT)
                 scratch.limits[line], scratch.ends[line] = limit, line * RUN
-            _filter_slab(panel, blocks, first, lines, scratch)
+            _filter_slab(panel, blocks, first, scratch)
             for line in range(lines):
                 passed += scratch.ends[line] - line * RUN
-                _hand_on(panel, sketches, (first, line), batch, collector, scratch)
+                _hand_on(way, panel, sketches, (first, line), batch, collector, scratch)
     return passed
 
 
 @helper
 def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scratch) -> int:
     """Encode the queries that scan a cell in this round, and return how many do."""
-    heads, visitors, start = batch.heads.heads, scratch.visitors, cell * batch.bounds.shape[1]
+    heads, visitors, start = batch.heads, scratch.visitors, cell * batch.bounds.shape[1]
     listed = count = 0
     for first in range(0, len(batch.lengths), 8):
         bounds = load8(batch.bounds, start + first)
@@ -173,6 +241,7 @@ def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scrat
         later = item(visitors.ids, min(number + 2, listed - 1))
         for j in range(0, heads.shape[1], 16):
             prefetch(heads, later * heads.shape[1] + j)
+        prefetch(states, later)
         # The reach may have shrunk since the round began.
         if item(visitors.values, number) <= batch.rounds[-1] * states[query].reach:
             put(visitors.ids, count, query)
@@ -183,6 +252,7 @@ def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scrat
 
 @kernel
 def scan_cells(
+    way: Way,
     panel: Panel,
     sketches: Array,
     batch: Batch,
@@ -202,12 +272,12 @@ def scan_cells(
         for query in range(0 if cell else queries):
             if turn == 0:
                 begin(collector, query, query, batch.lengths[query])
-                scratch.waiting.states[query].count = scratch.waiting.states[query].doubt = 0
+                start_waiting(scratch.waiting, query)
             longest = np.inf if turn == len(rounds) - 1 else batch.spans[query]
             scratch.allowed[query] = rounds[turn] * min(states[query].reach, longest)
         count = _gather(panel, cell, batch, states, scratch)
         if count:
-            passed = _scan_cell(panel, sketches, cell, count, batch, collector, scratch)
+            passed = _scan_cell(way, panel, sketches, cell, count, batch, collector, scratch)
             blocks = panel.first_block[cell + 1] - panel.first_block[cell]
             work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 8 + 32)
         step += 1
@@ -216,7 +286,7 @@ def scan_cells(
             return True
     for number in range(step - len(rounds) * cells, queries):
         query = batch.order[number]
-        count = release(scratch.waiting, query, scratch.picks, 0)
+        count = _last_rows(way, sketches, query, batch, collector, scratch)
         finish(collector, query, query, scratch.picks, count)
         work += count * (width + 100)
         if work > budget:

@@ -15,8 +15,9 @@ from fastknn.kernels.memory import item, put
 from fastknn.kernels.shortlist import SPARE, Shortlist, keep_between, kth_bound
 from fastknn.kernels.sketch import fetch_sketch, sketch_gap
 
-# How many rows wait, and the most that any of their gaps can exceed its value.
-WAITING = np.dtype([("count", "i8"), ("doubt", "f8")])
+# How many rows wait, and the most that any of their gaps can exceed its value. Where they wait by
+# their estimates: the highest that can still come in, and how many have beaten the k-th lately.
+WAITING = np.dtype([("count", "i8"), ("doubt", "f8"), ("limit", "f8"), ("better", "i8")])
 _AHEAD = 4
 
 
@@ -25,7 +26,14 @@ class Waiting(NamedTuple):
 
     shortlist: Shortlist
     run: int  # 0 where rows are not held back.
+    caution: float  # The share of the sketches' worst error that is allowed for: 1, for bounds.
     states: Array
+
+
+@helper
+def start_waiting(waiting: Waiting, query: int) -> None:
+    state = waiting.states[query]
+    state.count, state.doubt, state.limit, state.better = 0, 0.0, np.inf, 0
 
 
 @helper
@@ -37,6 +45,18 @@ def release(waiting: Waiting, query: int, ids: Array, count: int) -> int:
     count += state.count
     state.count, state.doubt = 0, 0.0
     return count
+
+
+@helper
+def narrow(waiting: Waiting, collector: Collector, query: tuple[int, float]) -> None:
+    """Shorten the reach by the rows that wait, and drop those that are then beyond it."""
+    (number, length), state = query, waiting.states[query[0]]
+    if state.count >= collector.needed:
+        start, stop = number * waiting.run, number * waiting.run + state.count
+        kth = kth_bound(waiting.shortlist.values, start, stop, collector.needed)
+        promise(collector, number, kth + state.doubt, length)
+        reach = collector.lists.states[number].reach
+        state.count = keep_between(waiting.shortlist, start, stop, -np.inf, reach, start) - start
 
 
 @helper
@@ -52,7 +72,7 @@ def sift(
 
     `sketches` are the rows' and the queries'. `query` is a number and its point's length.
     """
-    (rows, queries), (number, length), kept = sketches, query, 0
+    (rows, queries), number, kept = sketches, query[0], 0
     state, reach = waiting.states[number], collector.lists.states[number].reach
     start, before = number * waiting.run, state.count
     for ahead in range(count + _AHEAD):
@@ -62,6 +82,7 @@ def sift(
             continue
         row = item(ids, ahead - _AHEAD)
         square, doubt = sketch_gap(rows, row, queries, number)
+        doubt *= waiting.caution
         if square > (reach + doubt) * (reach + doubt):
             continue
         if state.count < waiting.run - SPARE:
@@ -71,11 +92,7 @@ def sift(
         else:
             put(ids, kept, row)
             kept += 1
-    if state.count > before and state.count >= collector.needed:
-        stop = start + state.count
-        kth = kth_bound(waiting.shortlist.values, start, stop, collector.needed)
-        promise(collector, number, kth + state.doubt, length)
-        reach = collector.lists.states[number].reach
-        state.count = keep_between(waiting.shortlist, start, stop, -np.inf, reach, start) - start
+    if state.count > before:
+        narrow(waiting, collector, query)
     # Only exact distances can thin out a full run.
     return release(waiting, number, ids, kept) if kept else 0

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, helper, kernel
 from fastknn.kernels.lanes import lane_max, lane_sum, pair_products, zero_doubles, zeros8, zeros16
-from fastknn.kernels.memory import item, load8, load16, prefetch, put, store, values_of
+from fastknn.kernels.memory import item, load16, prefetch, put, store, values_of
 from fastknn.kernels.norms import ROUNDING
 from fastknn.kernels.vector import absolute, add_product, convert, maximum, reinterpret, rounded
 
@@ -33,17 +33,17 @@ def _end(sketches: Array, point: int) -> int:
 def sketch_points(points: Array, sketches: Array, largest_code: int) -> None:
     width, terms = points.shape[1], values_of(sketches, np.float64)
     for point in range(len(sketches)):
-        start, largest, losses, squares = point * width, zeros16(), zeros8(), zero_doubles()
+        start, largest, losses, squares = point * width, zeros16(), zeros16(), zero_doubles()
         for j in range(0, width, 16):
             largest = maximum(largest, absolute(load16(points, start + j)))
         step = np.float32(max(lane_max(largest) / largest_code, 2.0**-60))
-        for j in range(0, width, 8):
-            values = load8(points, start + j)
+        for j in range(0, width, 16):
+            values = load16(points, start + j)
             whole = rounded(values * (1 / step))
-            lost, wide = add_product(values, whole, -step), convert(whole, np.float64)
-            losses, squares = add_product(losses, lost, lost), add_product(squares, wide, wide)
-            codes = convert(convert(whole, np.int32), sketches.dtype)
-            store(sketches, point * sketches.shape[1] + j, codes)
+            lost, codes = add_product(values, whole, -step), convert(whole, np.int32)
+            losses, shorts = add_product(losses, lost, lost), convert(codes, np.int16)
+            squares = squares + convert(pair_products(shorts, shorts), np.float64)
+            store(sketches, point * sketches.shape[1] + j, convert(codes, sketches.dtype))
         end, square = _end(sketches, point), lane_sum(squares) * step * step
         loss = math.sqrt(lane_sum(losses)) * (1 + 2 * (width + 8) * ROUNDING)
         put(terms, end + _STEP, step)

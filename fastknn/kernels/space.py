@@ -54,11 +54,11 @@ def reach_of(margins: Margins, distance: float, slack: float) -> float:
 
 
 @kernel
-def point_lengths(norm: Norm, points: Array, out: Array) -> None:
-    """The lengths of points whose columns are padded to sixteens."""
+def point_lengths(norm: Norm, points: Array, start: int, stop: int, out: Array) -> None:
+    """The lengths of points in columns start:stop, which are multiples of 16."""
     width = points.shape[1]
     for point in range(len(out)):
         powers = zeros16()
-        for at in range(point * width, (point + 1) * width, 16):
+        for at in range(point * width + start, point * width + stop, 16):
             powers = accumulate(norm, powers, load16(points, at))
         put(out, point, to_length(norm, join_lanes(norm, powers)))

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.filters import Points
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.lloyd import Assignment, encode_centres, relabel
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.vector import TILE_ROWS
 from fastknn.search.checks import as_matrix, check_count, checked_rows
 from fastknn.search.engines.cells import default_filter, new_encoded, pack
-from fastknn.search.engines.head import project
 from fastknn.search.engines.means import cluster_means
 from fastknn.search.engines.space import embed, fit_space, lengths_of, padded
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
@@ -41,25 +39,27 @@ class _Clustering:
         self.space = fit_space(rows, self.metric)
         self.squares, lengths = np.empty(count), np.empty(count, np.float32)
 
-        def points_of(ids: Array) -> Points:
+        def points_of(ids: Array) -> Array:
             points = self.points(rows[ids[0] : ids[-1] + 1] if ids[-1] < count - 1 else rows[ids])
             lengths[ids] = lengths_of(points, Squares())[: len(ids)]
-            return project(points, None)
+            return points
 
         labels = np.zeros(padded(count, TILE_ROWS), np.int32)
         alike, origin = np.zeros(count, np.float32), np.zeros((1, width), np.float32)
         panel = pack(points_of, labels[:count], alike, origin, default_filter(Squares()), n_jobs)
-        self._panel = panel._replace(terms=panel.terms.copy(), shared=panel.shared.copy())
+        self._panel = panel._replace(squares=panel.squares.copy(), shared=panel.shared.copy())
         self.labels = labels[:count]
-        self._state = Assignment(rows, lengths, labels, self.squares, self.space.margins)
+        self._state = Assignment(
+            rows, lengths, panel.squares, labels, self.squares, self.space.margins
+        )
 
     def points(self, rows: Array) -> Array:
         return embed(rows, self.metric, self.space)
 
     def assign(self, centres: Array) -> None:
         """Give each row its nearest centre."""
-        count, encoded = len(self.rows), new_encoded(self._panel, len(centres), 0.0, -1.0)
-        encode_centres(self._panel, project(self.points(centres), None), encoded, len(centres))
+        count, encoded = len(self.rows), new_encoded(self._panel, len(centres))
+        encode_centres(self._panel, self.points(centres), encoded, len(centres))
 
         def label(blocks: slice) -> None:
             start, stop = blocks.start * TILE_ROWS, min(blocks.stop * TILE_ROWS, count)

@@ -40,6 +40,11 @@ class Metric:
     slow_work: int = 0  # Cycles a distance, for formulas that take far over one a column.
 
     @property
+    def is_euclidean(self) -> bool:
+        """Whether Euclidean distance between points orders the rows, zero rows aside."""
+        return isinstance(self.norm, Squares) and (self.faithful or self.name != "minkowski")
+
+    @property
     def slowness(self) -> float:
         """How many times sooner than usual a kernel must give way to Ctrl-C."""
         return max(1.0, self.slow_work / 200)

@@ -46,7 +46,7 @@ class Searcher:
         # Made on first need. Threads that race make equal ones, so no lock can outlive a fork.
         self._source: Source | None = None
         self._approximator: Approximator | None = None
-        self._kept: dict[int, tuple[Array, Recording, Array, Array]] = {}
+        self._kept: dict[tuple[Engine, int], tuple[Array, Recording, Array, Array]] = {}
 
     def describe(self) -> str:
         """The engine and its filters, for people."""
@@ -57,13 +57,10 @@ class Searcher:
         self, request: Request, k: int, n_probe: int | None = None, recall: float | None = None
     ) -> tuple[Array, Array]:
         """Distances and rows of the `k` nearest. At least `k` rows must be eligible."""
-        queries, _, own, alive = request
         if n_probe is not None and self.structure is not None:
             return self._approximately(request.n_jobs).probe(request, k, n_probe)
         if recall is not None and recall < 1 and self._repays_approximation(k):
             return self._approximately(request.n_jobs).recall(request, k, recall)
-        if len(queries) == 1 and own is None and alive is None and k <= _LARGEST_KEPT_K:
-            return self._nearest_to_one(queries, k)
         return self._nearest(self._engine, request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
@@ -109,7 +106,10 @@ class Searcher:
         engine.search(collector, do)
 
     def _nearest(self, engine: Engine, request: Request, k: int) -> tuple[Array, Array]:
-        count = len(request.queries)
+        queries, _, own, alive = request
+        count = len(queries)
+        if count == 1 and own is None and alive is None and k <= _LARGEST_KEPT_K:
+            return self._nearest_to_one(engine, queries, k)
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
 
         def answer(span: slice) -> None:
@@ -118,20 +118,21 @@ class Searcher:
         run_spans(answer, count, engine.work + 100 * k, request.n_jobs, engine.largest_batch(k))
         return distances, rows
 
-    def _nearest_to_one(self, query: Array, k: int) -> tuple[Array, Array]:
+    def _nearest_to_one(self, engine: Engine, query: Array, k: int) -> tuple[Array, Array]:
         # Taking a recording out is atomic, so no two threads play the same one.
-        buffer, recording, distances, rows = kept = self._kept.pop(k, None) or self._record(k)
+        key = engine, k
+        buffer, recording, distances, rows = kept = self._kept.pop(key, None) or self._record(*key)
         buffer[...] = query
         recording.play()
         answer = distances.copy(), rows.copy()
-        self._kept[k] = kept
+        self._kept[key] = kept
         return answer
 
-    def _record(self, k: int) -> tuple[Array, Recording, Array, Array]:
+    def _record(self, engine: Engine, k: int) -> tuple[Array, Recording, Array, Array]:
         self._kept.clear()
         buffer, recording = np.empty((1, self.rows.shape[1])), Recording()
         goal = Nearest(k, np.empty((1, k)), np.empty((1, k), np.int64))
-        self._run(self._engine, Request(buffer, 1), goal, recording.add)
+        self._run(engine, Request(buffer, 1), goal, recording.add)
         return buffer, recording, goal.distances, goal.rows
 
     def _repays_approximation(self, k: int) -> bool:
@@ -147,9 +148,8 @@ class Searcher:
                 settings = Settings("kmeans", None, structure.seed)
                 structure = build_structure(self.rows, self.metric, settings, n_jobs)
             cells = Searcher(self.rows, self.metric, structure)
-            assert isinstance(cells._engine, CellEngine)
             distinct = Searcher(self.rows, self.metric, structure._replace(next_copy=NO_COPIES))
             self._approximator = Approximator(
-                cells._engine, cells._nearest, distinct._nearest, self.rows, structure.seed
+                self.rows, self.metric, structure, cells._nearest, distinct._nearest
             )
         return self._approximator

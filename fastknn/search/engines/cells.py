@@ -10,20 +10,17 @@ import numpy as np
 
 from fastknn.kernels.bytetile import SEGMENT_WORDS
 from fastknn.kernels.filters import (
-    ROW_TERMS,
-    SQUARE,
     Bytes,
     Encoded,
     Filter,
     Panel,
-    Points,
     pack_blocks,
 )
 from fastknn.kernels.jit import HAS_AVX2, Array, frozen
 from fastknn.kernels.norms import Norm, Squares
 from fastknn.kernels.tile import Products
 from fastknn.kernels.vector import TILE_ROWS
-from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.head import Head
 from fastknn.search.engines.space import Space, aligned, embed, lengths_of, padded
 from fastknn.search.engines.tables import SPARE_ROWS
 from fastknn.search.metrics import Metric
@@ -34,11 +31,12 @@ _PLAIN_CELL = 4096
 
 
 class Clusters(NamedTuple):
-    """What bounds the cells, where they are k-means clusters of the heads."""
+    """What cells have more where they are k-means clusters of the heads."""
 
-    centres: Array  # A panel.
+    centres: Array  # A panel, of the leading columns alone.
     radii: Array
     gaps: Array  # Between each two centres; empty where that would outweigh the rows.
+    estimates: Array  # What stands for the panel's `squares` in an approximate search.
 
 
 class Cells(NamedTuple):
@@ -57,17 +55,18 @@ def default_filter(norm: Norm) -> Filter:
 def new_codes(panel: Panel, lines: int) -> Array:
     """Room for so many points, encoded for the panel's filter."""
     if isinstance(panel.filter, Bytes):
-        return np.zeros((panel.starts.shape[1], lines, SEGMENT_WORDS), np.float32)
+        segments = -(-panel.origins.shape[1] // (4 * SEGMENT_WORDS))
+        return np.zeros((segments, lines, SEGMENT_WORDS), np.float32)
     return np.zeros((lines, panel.origins.shape[1]), np.float32)
 
 
-def new_encoded(panel: Panel, count: int, charge: float, rest: float) -> Encoded:
+def new_encoded(panel: Panel, count: int, charged: bool = True) -> Encoded:
     squares, steps = np.zeros((2, count + 8), np.float32)
-    return Encoded(new_codes(panel, count + SPARE_ROWS), squares, steps, charge, rest)
+    return Encoded(new_codes(panel, count + SPARE_ROWS), squares, steps, float(charged))
 
 
 def pack(
-    points_of: Callable[[Array], Points],
+    points_of: Callable[[Array], Array],
     labels: Array,
     squares: Array,
     origins: Array,
@@ -96,16 +95,16 @@ def pack(
     wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
     if isinstance(kind, Bytes | Products):
         wide_origins[:, :width] = origins
-    values, starts, terms = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments, ROW_TERMS))
-    shared = np.empty((blocks, 2), np.float32)
-    panel = Panel(kind, values, starts, terms, shared, ids, first_block, frozen(wide_origins))
+    values, starts = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments))
+    shrunk, shared = aligned((blocks, TILE_ROWS)), np.empty((blocks, 2), np.float32)
+    panel = Panel(kind, values, starts, shrunk, shared, ids, first_block, frozen(wide_origins))
 
     def fill(span: slice) -> None:
         points = points_of(ids[span].ravel())
         pack_blocks(panel, span.start, cell_of[span], points, new_codes(panel, 1))
 
     run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
-    panel.terms[:, SQUARE][places > last] = np.inf
+    shrunk[places > last] = np.inf
     return Panel(kind, *map(frozen, panel[1:]))
 
 
@@ -122,7 +121,7 @@ def plain_cells(
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
     labels, origins = np.arange(count) % cells, np.zeros((cells, width), np.float32)
 
-    def points_of(ids: Array) -> Points:
-        return project(embed(rows.take(ids, axis=0), metric, space), None)
+    def points_of(ids: Array) -> Array:
+        return embed(rows.take(ids, axis=0), metric, space)
 
     return Cells(pack(points_of, labels, squares, origins, kind, n_jobs), None, None, NO_SKETCHES)

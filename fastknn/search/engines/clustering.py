@@ -4,19 +4,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.kernels.filters import Filter, Points
+from fastknn.kernels.filters import Filter
 from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.norms import Squares
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
+from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
-from fastknn.search.engines.head import Head, project
+from fastknn.search.engines.head import Head, project, squared_rests
 from fastknn.search.engines.means import cluster_means
-from fastknn.search.engines.space import Space, embed, new_points, padded
+from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
 
 _ROWS_A_CENTRE = 40
 _ITERATIONS = 4
+# Near points' rests lean the same way, so only this share of their squares adds to the distance.
+_REST_SHARE = 0.4
 
 
 def _with_spares(ids: Array) -> Array:
@@ -25,19 +29,30 @@ def _with_spares(ids: Array) -> Array:
 
 def _project_all(
     rows: Array, metric: Metric, space: Space, head: Head, n_jobs: int | None
-) -> tuple[Points, Array]:
+) -> tuple[Array, Array, Array]:
+    """Heads, sketches, and what the columns that are not clustered add to each row's squared
+    distance from its centre: first for a bound, then for an estimate."""
     count, width, size = len(rows), len(space.centre), len(head.axes) * 16
-    heads = Points(new_points(count, size), np.empty(count, np.float32))
+    heads, added = new_points(count, size), np.empty((2, count), np.float32)
     sketches = np.empty((count, padded(width, 16) + TAIL_BYTES), np.int8)
 
-    def enter(span: slice) -> None:
+    def enter(tiles: slice) -> None:
+        span = slice(tiles.start * TILE_QUERIES, tiles.stop * TILE_QUERIES)
         points = embed(rows[span], metric, space)
         sketch_points(points, sketches[span], 127)
-        for whole, part in zip(heads, project(points, head), strict=True):
-            whole[span] = part[:-SPARE_ROWS]
+        lengths, own = lengths_of(points, Squares()), heads[span]
+        project(points, lengths, head, own)
+        own = frozen(own[: len(points) - SPARE_ROWS])
+        rests = squared_rests(lengths[: len(own)], own, head)
+        bound, estimate = (
+            lengths_of(own, Squares(), columns=slice(head.clustered, stop)) ** 2
+            for stop in (size, head.estimated)
+        )
+        added[:, span] = bound, estimate + _REST_SHARE * rests
 
-    run_spans(enter, count, width * (size / 16 + 2), n_jobs, max(48, 2**17 // width))
-    return heads, frozen(sketches)
+    tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
+    run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
+    return heads, frozen(sketches), added
 
 
 def _place(
@@ -85,27 +100,31 @@ def cluster_cells(
 ) -> Cells:
     """Cells by a `plan`: at most so many clusters, their filter, and the head if any."""
     (clusters, kind, head), count = plan, len(rows)
-    width, sketches = len(space.centre), NO_SKETCHES
+    width = clustered = len(space.centre)
+    sketches, added = NO_SKETCHES, np.zeros((2, 1), np.float32)
     if head is not None:
-        heads, sketches = _project_all(rows, metric, space, head, n_jobs)
-        width = heads.heads.shape[1]
+        heads, sketches, added = _project_all(rows, metric, space, head, n_jobs)
+        width, clustered = heads.shape[1], head.clustered
 
-    def points_of(ids: Array) -> Points:
+    def points_of(ids: Array) -> Array:
         if head is None:
-            return project(embed(rows.take(ids, axis=0), metric, space), None)
-        return Points(frozen(heads.heads.take(_with_spares(ids), axis=0)), frozen(heads.rests[ids]))
+            return embed(rows.take(ids, axis=0), metric, space)
+        return frozen(heads.take(_with_spares(ids), axis=0))
 
     def heads_of(span: slice) -> Array:
         if head is None:
             return embed(rows[span], metric, space)
-        return heads.heads[span.start : span.stop + SPARE_ROWS]
+        return heads[span.start : span.stop + SPARE_ROWS]
 
     chosen = rng.choice(count, min(count, _ROWS_A_CENTRE * clusters), replace=False)
-    centres = _train(points_of(chosen).heads, width, min(clusters, count), n_jobs)
+    centres = _train(points_of(chosen), clustered, min(clusters, count), n_jobs)
     labels, squares = _place(heads_of, count, centres, n_jobs)
     used = np.bincount(labels, minlength=len(centres)) > 0  # Drops coincident centres too.
     centres, labels = centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels]
     farthest = np.zeros(len(centres), np.float32)
     np.maximum.at(farthest, labels, squares)
-    bounds = Clusters(as_panel(centres, np.inf), frozen(np.sqrt(farthest)), _gaps(centres, count))
-    return Cells(pack(points_of, labels, squares, centres, kind, n_jobs), bounds, head, sketches)
+    origins = np.pad(centres, ((0, 0), (0, width - clustered)))
+    panel = pack(points_of, labels, squares + added[0], origins, kind, n_jobs)
+    estimates = np.where(panel.squares < np.inf, (squares + added[1])[panel.ids], panel.squares)
+    bounds = (as_panel(centres, np.inf), np.sqrt(farthest), _gaps(centres, count), estimates)
+    return Cells(panel, Clusters(*map(frozen, bounds)), head, sketches)

@@ -1,9 +1,9 @@
 """The head: a point's leading principal coordinates, which bound its distances from below.
 
-With orthonormal axes V, a point y has the head V'y and a rest of squared length |y|^2 - |V'y|^2.
-In float32 the head is off by at most `rounding * |y|`: each of its h sums has n roundings, which
-gives sqrt(h) n u, and the axes' own deviation from orthonormal is measured and added. The
-collector's reach allows for that on both points.
+With orthonormal axes V, a point y has the head V'y, and the heads of two points are no farther
+apart than they are. `kernels/projection.py` rounds both. Rounding y moves its head by at most
+`rounding * |y|`, and the rounded axes lengthen nothing by more than the share `stretch`, which is
+measured. The collector's reach allows for both.
 """
 
 import functools
@@ -16,19 +16,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.filters import Points
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import ROUNDING, Squares
+from fastknn.kernels.bytetile import SEGMENT_WORDS
+from fastknn.kernels.jit import Array
+from fastknn.kernels.norms import Squares
+from fastknn.kernels.projection import LONGEST, project_points, rounding_share
 from fastknn.kernels.space import Margins
-from fastknn.kernels.tile import SEGMENT
-from fastknn.search.engines.space import lengths_of
-from fastknn.search.engines.tables import as_panel, product_table
+from fastknn.kernels.vector import TILE_QUERIES
+from fastknn.search.engines.space import lengths_of, padded
+from fastknn.search.engines.tables import as_panel
 from fastknn.search.steps import Do, do_now
 
 
 class Head(NamedTuple):
-    axes: Array  # A panel.
+    axes: Array  # A panel of words.
     rounding: float
+    stretch: float
+    clustered: int  # So many of its first columns span the leading axes, and decide a row's cell.
+    estimated: int  # And so many are read for an estimate.
 
 
 @functools.cache
@@ -73,29 +77,45 @@ def _orthonormal(vectors: Array) -> Array:
 
 def make_head(axes: Array, rng: np.random.Generator) -> Head:
     count, width = axes.shape
-    # A random turn gives all columns about the same spread, which is what bytes hold best.
-    turned = _orthonormal(rng.standard_normal((count, count), np.float32)) @ axes
-    exact = turned.astype(np.float64)
-    deviation = np.abs(exact @ exact.T - np.eye(count)).sum(axis=1).max()
-    roundings = min(width, SEGMENT) + width // SEGMENT + 2
-    return Head(as_panel(turned, 0), math.sqrt(count) * roundings * ROUNDING + deviation)
+    size, segment = padded(count, 16), 4 * SEGMENT_WORDS
+    # Centres differ mostly along the leading axes, so those alone give as good cells. An estimate
+    # needs fewer axes than a bound does, but can only stop where a segment of bytes ends.
+    clustered = padded(min(size // 2, max(48, size // 3)), 16)
+    estimated = min(size, padded(2 * size // 3, segment))
+    # A random turn gives the columns of a part about the same spread, which bytes hold best.
+    parts = np.split(axes, [clustered, estimated])
+    turned = np.vstack(
+        [_orthonormal(rng.standard_normal((len(part),) * 2, np.float32)) @ part for part in parts]
+    )
+    whole = np.rint(turned.astype(np.float64) * LONGEST)
+    skew = whole @ whole.T / LONGEST**2 - np.eye(count)
+    stretch = math.sqrt(np.linalg.norm(skew @ skew)) / 2  # Half a bound on its eigenvalues.
+    words = np.pad(whole, ((0, 0), (0, width % 2))).astype(np.int16).view(np.float32)
+    return Head(
+        as_panel(words, 0), rounding_share(width) * (1 + stretch), stretch, clustered, estimated
+    )
 
 
 def widen(margins: Margins, head: Head) -> Margins:
     return margins._replace(
-        rounding=margins.rounding + 2 * head.rounding, growth=margins.growth + 2 * head.rounding
+        rounding=margins.rounding + 2 * head.rounding,
+        growth=margins.growth * (1 + head.rounding + head.stretch),
     )
 
 
-def project(points: Array, head: Head | None, do: Do = do_now) -> Points:
-    """The heads and rests of points. With no `head`, a point is all head."""
-    rests = np.zeros(len(points), np.float32)
-    if head is None:
-        return Points(points, frozen(rests))
-    heads = frozen(product_table(points, head.axes, do))
-    do(_rests, *(lengths_of(each, Squares(), do) for each in (points, heads)), rests)
-    return Points(heads, frozen(rests))
+def project(points: Array, lengths: Array, head: Head, out: Array, do: Do = do_now) -> None:
+    """Write the heads of points from `embed`. `out` has as many rows, rounded down to sixes."""
+    words = np.empty((TILE_QUERIES, points.shape[1] // 2), np.float32)
+    do(project_points, points, lengths, head.axes, words, out)
 
 
-def _rests(lengths: Array, head_lengths: Array, out: Array) -> None:
-    np.subtract(lengths * lengths, head_lengths * head_lengths, out)
+def squared_rests(lengths: Array, heads: Array, head: Head, do: Do = do_now) -> Array:
+    """Of the parts that an estimate leaves out, for points with the given `lengths`."""
+    read = lengths_of(heads, Squares(), do, slice(head.estimated))[: len(lengths)]
+    rests = np.empty_like(lengths)
+
+    def subtract() -> None:
+        np.maximum(lengths * lengths - read * read, 0, out=rests)
+
+    do(subtract)
+    return rests

@@ -1,15 +1,12 @@
 """Searching cells: bound them for each query, then scan."""
 
-import copy
-from typing import NamedTuple
-
 import numpy as np
 
 from fastknn.kernels.collector import Collector
 from fastknn.kernels.filters import Bytes
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING, Maxima
-from fastknn.kernels.scan import PICKS, RUN, Batch, Scratch, bound_cells, scan_cells
+from fastknn.kernels.scan import PICKS, RUN, Batch, Bounds, Scratch, Way, bound_cells, scan_cells
 from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.sift import WAITING, Waiting
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
@@ -17,7 +14,7 @@ from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.cells import Cells, Clusters, new_encoded
 from fastknn.search.engines.head import project
-from fastknn.search.engines.space import Space, embed, lengths_of, padded
+from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
 from fastknn.search.engines.tables import distance_table
 from fastknn.search.metrics import Metric
 from fastknn.search.steps import Do
@@ -27,34 +24,23 @@ _ROUNDS = (0.0, 0.1)  # Shares of the reach; a last round takes all cells that a
 _SCRATCH_BYTES = 2**26
 
 
-class Approximation(NamedTuple):
-    """Where a scan departs from the exact one."""
-
-    cells: float = 1.0  # The share of the reach within which cells are scanned.
-    charge: float = 0.0  # As in `Encoded`.
-    rest: float = 0.0
-    n_probe: int | None = None
-
-
 class CellEngine:
+    """Exact, unless it keeps to cells within a `share` of the reach, or the `n_probe` nearest."""
+
     together = True
 
-    def __init__(self, cells: Cells, metric: Metric, space: Space) -> None:
-        self.cells, self._metric, self._space = cells, metric, space
+    def __init__(
+        self,
+        cells: Cells,
+        metric: Metric,
+        space: Space,
+        share: float = 1.0,
+        n_probe: int | None = None,
+    ) -> None:
+        self.cells, self._metric, self._space, self._n_probe = cells, metric, space, n_probe
         self.work: float = cells.panel.words.size / 16 + 4000
-        self._set(Approximation())
-
-    def _set(self, approximation: Approximation) -> None:
-        early = () if self.cells.clusters is None else _ROUNDS
-        last = approximation.cells
-        self._rounds = frozen([*(share for share in early if share < 0.8 * last), last])
-        self._approximation = approximation
-
-    def approximate(self, approximation: Approximation) -> "CellEngine":
-        """An engine on the same cells that takes the given short cuts."""
-        other = copy.copy(self)
-        other._set(approximation)
-        return other
+        early = () if cells.clusters is None else _ROUNDS
+        self._rounds = frozen(np.array([*early, 1.0]) * share)
 
     def describe(self) -> str:
         panel, clusters, head, _ = self.cells
@@ -74,52 +60,70 @@ class CellEngine:
         work = (panel.words.shape[1] + 8) * blocks + measured * self._metric.slow_work
         return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
 
-    def _route(self, clusters: Clusters, batch: Batch, do: Do) -> None:
-        """Fill the batch's `bounds`, `spans` and `order`."""
-        heads, bounds, spans = batch.heads.heads, batch.bounds, batch.spans
-        count, width = len(spans), clusters.centres.shape[1]
-        table, homes = distance_table(heads, clusters.centres, do), np.empty(count, np.int32)
-        do(least_columns, table, homes, spans)
-        by_query = table[:count, : len(bounds)]
-        if self._approximation.n_probe is not None:
-            do(_keep_least, by_query, self._approximation.n_probe)
+    def _bound(self, clusters: Clusters, table: Array, homes: Array, spans: Array, do: Do) -> None:
+        """As `bound_cells`."""
+        width = clusters.centres.shape[1]
+        if self._n_probe is not None:
+            do(_keep_least, table[: len(homes), : len(clusters.radii)], self._n_probe)
         unit = width**-0.5 if isinstance(self._metric.norm, Maxima) else 1.0  # They are Euclidean.
         rounding = (width + 8) * ROUNDING
         do(bound_cells, table, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
-        do(np.copyto, bounds[:, :count], by_query.T)
+
+    def _route(self, clusters: Clusters, batch: Batch, do: Do) -> None:
+        """Fill the batch's `bounds`, `spans` and `order`."""
+        bounds, count = batch.bounds, len(batch.spans)
+        table, homes = distance_table(batch.heads, clusters.centres, do), np.empty(count, np.int32)
+        do(least_columns, table, homes, batch.spans)
+        self._bound(clusters, table, homes, batch.spans, do)
+        do(np.copyto, bounds[:, :count], table[:count, : len(bounds)].T)
         if count > 1:
             do(lambda: np.copyto(batch.order, np.argsort(homes)))
 
-    def search(self, collector: Collector, do: Do) -> None:
-        (panel, clusters, head, sketches), count = self.cells, len(collector.queries)
-        points = embed(collector.queries, self._metric, self._space, do)
-        heads, lengths = project(points, head, do), lengths_of(points, self._metric.norm, do)
-        bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
+    def _batch(self, queries: Array, do: Do) -> Batch:
+        (panel, clusters, head, _), count = self.cells, len(queries)
+        heads = points = embed(queries, self._metric, self._space, do)
+        lengths = lengths_of(points, self._metric.norm, do)
         width = 0 if head is None else points.shape[1]
-        own = np.empty((count, width + TAIL_BYTES // 2), np.int16)
-        if width:  # A sum of products with codes up to 127 must fit in 32 bits.
-            do(sketch_points, points, own, min(2**24 // width, 2**15 - 1))
+        sketches = np.empty((count, width + TAIL_BYTES // 2), np.int16)
+        if head is not None:
+            heads = new_points(count, len(head.axes) * TILE_ROWS)
+            project(points, lengths, head, heads[: padded(count, TILE_QUERIES)], do)
+            # A sum of products with codes up to 127 must fit in 32 bits.
+            do(sketch_points, points, sketches, min(2**24 // width, 2**15 - 1))
+        bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
         spans, order = np.zeros(count, np.float32), np.arange(count)
-        batch = Batch(heads, own, lengths[:count], bounds, spans, order, self._rounds)
+        batch = Batch(frozen(heads), sketches, lengths[:count], bounds, spans, order, self._rounds)
         if clusters is None:
             do(bounds.fill, 0)
         else:
             self._route(clusters, batch, do)
-        waiting = 2 * collector.needed + 32 + SPARE if width and collector.needed else 0
-        shortlist = new_shortlist(PICKS + RUN + waiting)
+        return batch
+
+    def _scan(
+        self, way: Way, batch: Batch, collector: Collector, held: tuple[int, float], do: Do
+    ) -> None:
+        """`held` is how many rows of a query may wait, and the `caution` of `Waiting`."""
+        (panel, _, _, sketches), count = self.cells, len(batch.lengths)
+        run, caution = held[0] and held[0] + SPARE, held[1]
+        shortlist = new_shortlist(PICKS + RUN + run)
         scratch = Scratch(
             new_shortlist(count + SPARE),
-            np.full(bounds.shape[1], np.nan, np.float32),
-            new_encoded(panel, count, *self._approximation[1:3]),
+            np.full(batch.bounds.shape[1], np.nan, np.float32),
+            new_encoded(panel, count, isinstance(way, Bounds)),
             shortlist,
             shortlist.ids[PICKS:],
             np.empty(TILE_QUERIES, np.int64),
             np.zeros(8, np.float32),
-            Waiting(new_shortlist(count * waiting), waiting, np.empty(count, WAITING)),
+            Waiting(new_shortlist(count * run), run, caution, np.empty(count, WAITING)),
             np.zeros(1, np.int64),
         )
+        collector = collector._replace(measured=np.empty(len(scratch.picks)))
         budget = int(TASK_WORK / self._metric.slowness)
-        do(scan_cells, panel, sketches, batch, collector, scratch, budget)
+        do(scan_cells, way, panel, sketches, batch, collector, scratch, budget)
+
+    def search(self, collector: Collector, do: Do) -> None:
+        room = 2 * collector.needed + 32 if self.cells.head and collector.needed else 0
+        self._scan(Bounds(), self._batch(collector.queries, do), collector, (room, 1.0), do)
 
 
 def _keep_least(table: Array, count: int) -> None:

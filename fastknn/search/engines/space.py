@@ -13,6 +13,7 @@ from fastknn.search.metrics import Metric
 from fastknn.search.steps import Do, do_now
 
 _SAMPLE = 64
+_ALL = slice(None)
 
 
 class Space(NamedTuple):
@@ -91,8 +92,8 @@ def embed(rows: Array, metric: Metric, space: Space, do: Do = do_now) -> Array:
     return frozen(points)
 
 
-def lengths_of(points: Array, norm: Norm, do: Do = do_now) -> Array:
+def lengths_of(points: Array, norm: Norm, do: Do = do_now, columns: slice = _ALL) -> Array:
     """The lengths of points from `embed`, with the spare rows'."""
     lengths = np.empty(len(points), np.float32)
-    do(point_lengths, norm, points, lengths)
+    do(point_lengths, norm, points, *columns.indices(points.shape[1])[:2], lengths)
     return frozen(lengths)

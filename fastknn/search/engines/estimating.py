@@ -1,0 +1,88 @@
+"""Searching cells approximately: rows are ranked by estimates, and only the best are measured."""
+
+import math
+
+import numpy as np
+
+from fastknn.kernels.collector import Collector
+from fastknn.kernels.estimate import Estimates
+from fastknn.kernels.filters import Bytes
+from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.space import UNDERFLOW
+from fastknn.kernels.vector import TILE_ROWS
+from fastknn.search.engines.cells import Cells, Clusters
+from fastknn.search.engines.head import squared_rests
+from fastknn.search.engines.scanning import CellEngine
+from fastknn.search.engines.space import Space
+from fastknn.search.metrics import Metric
+from fastknn.search.steps import Do
+
+# With a margin of a third of the query's squared rest, estimates lose about 2% of the neighbours,
+# and with a half 0.3%, on images, descriptors and text alike.
+_MARGIN_FOR_EFFORT = 1.1
+_NEAR_RANK = 12
+
+
+def for_estimates(cells: Cells) -> Cells:
+    """A view of k-means cells whose filters give estimates, and whose gaps are cube roots."""
+    panel, clusters, head, sketches = cells
+    assert clusters is not None
+    shared = np.column_stack([panel.shared[:, 0], clusters.estimates.min(axis=1)])
+    panel = panel._replace(squares=clusters.estimates, shared=frozen(shared))
+    if head is not None:
+        panel = panel._replace(origins=frozen(panel.origins[:, : head.estimated]))
+        head = head._replace(axes=head.axes[: head.estimated // TILE_ROWS])
+    clusters = clusters._replace(gaps=np.cbrt(clusters.gaps + np.float32(UNDERFLOW)))
+    return Cells(panel, clusters, head, sketches)
+
+
+class EstimatingEngine(CellEngine):
+    """Takes cells `for_estimates`. Every allowance for error grows with the one `effort`."""
+
+    def __init__(self, cells: Cells, metric: Metric, space: Space, effort: float) -> None:
+        super().__init__(cells, metric, space, effort)
+        self._margin, self._rounds = _MARGIN_FOR_EFFORT * effort, frozen([0, effort / 2, effort])
+
+    def _bound(self, clusters: Clusters, table: Array, homes: Array, spans: Array, do: Do) -> None:
+        """In place of a bound, how far off a cell is likely to be.
+
+        The wall before a cell is at its centre's excess in squared distance, over twice the gap
+        between the centres. But a cell with a far centre has few rows near that wall, and where
+        many cells are about as near, each holds less. So the gap gives way in part to the excess of
+        a near centre, which scans a sixth to a quarter fewer rows for the same recall.
+        """
+        excess = table[: len(homes), : len(clusters.radii)]
+        rank = min(_NEAR_RANK, len(clusters.radii) - 1)
+
+        def judge() -> None:
+            np.subtract(excess, spans[:, None], excess)
+            near = np.cbrt(np.partition(excess, rank)[:, rank, None] + np.float32(UNDERFLOW**2))
+            gaps = clusters.gaps[homes] if len(clusters.gaps) else np.sqrt(near)
+            np.divide(excess, gaps * (2 * near), excess)
+            np.sqrt(spans, spans)
+
+        do(judge)
+
+    def _room(self, k: int) -> int:
+        """The most candidates that a query keeps."""
+        return int(2 * k + (k + 20) * (2 + 16 * self._margin))
+
+    def largest_batch(self, k: int) -> int:
+        return super().largest_batch(k + self._room(k) // 6)
+
+    def search(self, collector: Collector, do: Do) -> None:
+        (panel, _, head, _), k = self.cells, collector.goal.k
+        batch = self._batch(collector.queries, do)
+        margins = np.zeros(len(batch.lengths))
+        if head is not None:
+
+            def set_margins(rests: Array) -> None:
+                np.multiply(rests, self._margin, margins)
+
+            do(set_margins, squared_rests(batch.lengths, batch.heads, head, do))
+        # The errors of codes mostly cancel, the more so the more columns there are.
+        blur = isinstance(panel.filter, Bytes) * self._margin / 3 / panel.origins.shape[1] ** 0.5
+        caution = min(4 * self._margin / math.sqrt(len(self._space.centre)), 1.0)
+        # Candidates are all eligible, and their heads' rounding is behind them.
+        collector = collector._replace(needed=k, margins=collector.margins._replace(rounding=0.0))
+        self._scan(Estimates(margins, blur), batch, collector, (self._room(k), caution), do)

@@ -6,23 +6,16 @@ candidates are measured.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastknn.kernels.collector import Collector, eligible
-from fastknn.kernels.jit import Array, helper
+from fastknn.kernels.jit import helper
 from fastknn.kernels.lanes import bit_count, bits, lane_numbers
 from fastknn.kernels.memory import item, load8, put
 from fastknn.kernels.shortlist import SPARE, Shortlist, keep_between, kth_bound, push
 from fastknn.kernels.sift import Waiting
-
-
-class Estimates(NamedTuple):
-    """Makes a scan approximate."""
-
-    margins: Array  # For each query, in squared distance.
-    blur: float  # For the error of bytes: the share of its squared length in a cell that is added.
 
 
 @helper

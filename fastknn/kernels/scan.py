@@ -1,17 +1,16 @@
 """Scanning k-means cells: each cell once, for all the queries that need it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.collector import Collector, begin, finish, offer
-from fastknn.kernels.estimate import Estimates, nominate
+from fastknn.kernels.batch import RUN, Batch, Scratch
+from fastknn.kernels.collector import Collector, begin, finish
 from fastknn.kernels.filters import (
     SLAB_BLOCKS,
     SLAB_LINES,
     TILE_VALUES,
-    Encoded,
     Panel,
     Tile,
     encode_query,
@@ -19,46 +18,16 @@ from fastknn.kernels.filters import (
     tile_bounds,
     tile_limit,
 )
-from fastknn.kernels.jit import Array, helper, kernel, variants
+from fastknn.kernels.jit import Array, helper, kernel
 from fastknn.kernels.lanes import bits, lane_numbers, lowest_bit
 from fastknn.kernels.memory import item, load8, on_stack, prefetch, put, store
-from fastknn.kernels.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.kernels.sift import Waiting, narrow, release, sift, start_waiting
+from fastknn.kernels.shortlist import NO_LIMIT, push
+from fastknn.kernels.sift import start_waiting
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS, where
+from fastknn.kernels.ways import Way, hand_on, last_rows
 
-RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of one query's run of the shortlist.
-PICKS = TILE_QUERIES * RUN  # Where its last run starts.
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
-
-
-class Bounds(NamedTuple):
-    """Makes a scan exact within the cells that it visits."""
-
-
-Way = Bounds | Estimates
-
-
-class Batch(NamedTuple):
-    heads: Array
-    sketches: Array
-    lengths: Array  # Of the whole points.
-    bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
-    spans: Array  # A typical distance, that orders the cells until the reach is shorter.
-    order: Array  # To finish in: queries with one home share rows, which then stay in cache.
-    rounds: Array  # Rising shares of the reach.
-
-
-class Scratch(NamedTuple):
-    visitors: Shortlist  # The queries that scan the current cell.
-    allowed: Array  # For each query, the highest bound that this round scans.
-    encoded: Encoded
-    shortlist: Shortlist  # A run for each line of a tile, then one for the rows that go on next.
-    picks: Array  # The ids of that last run.
-    ends: Array  # Of each line's run.
-    limits: Array  # For each line, padded to eight.
-    waiting: Waiting
-    step: Array  # How many visits to cells, and then how many answers, are done.
 
 
 @kernel
@@ -116,99 +85,19 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, scratch: Scratch) -> Non
             put(scratch.ends, line, end)
 
 
-def _offer_run(
-    way: Bounds,
-    panel: Panel,
-    sketches: Array,
-    place: Any,
-    batch: Batch,
-    collector: Collector,
-    scratch: Scratch,
-) -> None:
-    """Empty the run of a tile's line. The most promising rows go first, and may rule out others."""
-    (first, line), shortlist, share = place, scratch.shortlist, collector.goal.k
-    query, start, end = np.int64(scratch.visitors.ids[first + line]), line * RUN, scratch.ends[line]
-    while end > start:
-        cut = kth_bound(shortlist.values, start, end, share) if end - start > 2 * share else np.inf
-        chosen = keep_between(shortlist, start, end, -np.inf, cut, PICKS) - PICKS
-        if len(sketches):
-            both, own = (sketches, batch.sketches), (query, batch.lengths[query])
-            chosen = sift(both, scratch.waiting, collector, own, scratch.picks, chosen)
-        if chosen:
-            offer(collector, query, query, scratch.picks, chosen)
-        reach = collector.lists.states[query].reach
-        limit = tile_limit(panel.filter, scratch.encoded, first + line, reach)
-        end, share = keep_between(shortlist, start, end, cut, limit, start), 2 * share
-
-
-def _nominate_run(
-    way: Estimates,
-    panel: Panel,
-    sketches: Array,
-    place: Any,
-    batch: Batch,
-    collector: Collector,
-    scratch: Scratch,
-) -> None:
-    first, line = place
-    if scratch.ends[line] > line * RUN:
-        query = np.int64(scratch.visitors.ids[first + line])
-        found, square = (
-            (scratch.shortlist, line * RUN, scratch.ends[line]),
-            scratch.encoded.squares[first + line],
-        )
-        nominate(
-            scratch.waiting,
-            collector,
-            (query, way.margins[query] + way.blur * square),
-            found,
-            square,
-        )
-
-
-def _waiting_rows(
-    way: Bounds, sketches: Array, query: int, batch: Batch, collector: Collector, scratch: Scratch
-) -> int:
-    return release(scratch.waiting, query, scratch.picks, 0)
-
-
-def _candidates(
-    way: Estimates,
-    sketches: Array,
-    query: int,
-    batch: Batch,
-    collector: Collector,
-    scratch: Scratch,
-) -> int:
-    count, length = release(scratch.waiting, query, scratch.picks, 0), batch.lengths[query]
-    begin(collector, query, query, length)  # The reach was only an estimate.
-    if not len(sketches):
-        return count
-    both = (sketches, batch.sketches)
-    count = sift(both, scratch.waiting, collector, (query, length), scratch.picks, count)
-    narrow(scratch.waiting, collector, (query, length))  # Fewer rows give a closer k-th.
-    return release(scratch.waiting, query, scratch.picks, count)
-
-
-_hand_on = variants({Bounds: _offer_run, Estimates: _nominate_run})
-# Make the picks what is left to measure for a query, and return how many they are.
-_last_rows = variants({Bounds: _waiting_rows, Estimates: _candidates})
-
-
 @helper
 def _scan_cell(
     way: Way,
     panel: Panel,
-    sketches: Array,
     cell: int,
     count: int,
     batch: Batch,
     collector: Collector,
     scratch: Scratch,
 ) -> int:
-    """Offer `count` encoded queries the rows that no filter rules out; return how many passed."""
+    """Hand on the rows that pass for `count` encoded queries, and count those checked."""
     encoded, states = scratch.encoded, collector.lists.states
-    slab, passed = min(max(_SLAB_WORDS // panel.words.shape[1], 1), SLAB_BLOCKS), 0
+    slab, checked = min(max(_SLAB_WORDS // panel.words.shape[1], 1), SLAB_BLOCKS), 0
     for block in range(panel.first_block[cell], panel.first_block[cell + 1], slab):
         blocks = (block, min(block + slab, panel.first_block[cell + 1]))
         for first in range(0, count, TILE_QUERIES):
@@ -221,9 +110,8 @@ def _scan_cell(
                 scratch.limits[line], scratch.ends[line] = limit, line * RUN
             _filter_slab(panel, blocks, first, scratch)
             for line in range(lines):
-                passed += scratch.ends[line] - line * RUN
-                _hand_on(way, panel, sketches, (first, line), batch, collector, scratch)
-    return passed
+                checked += hand_on(way, panel, (first, line), batch, collector, scratch)
+    return checked
 
 
 @helper
@@ -250,11 +138,21 @@ def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scrat
     return count
 
 
+@helper
+def _start_round(turn: int, batch: Batch, collector: Collector, scratch: Scratch) -> None:
+    for query in range(len(batch.lengths)):
+        if turn == 0:
+            begin(collector, query, query, batch.lengths[query])
+            start_waiting(scratch.waiting, query)
+        longest = np.inf if turn == len(batch.rounds) - 1 else batch.spans[query]
+        reach = collector.lists.states[query].reach
+        scratch.allowed[query] = batch.rounds[turn] * min(reach, longest)
+
+
 @kernel
 def scan_cells(
     way: Way,
     panel: Panel,
-    sketches: Array,
     batch: Batch,
     collector: Collector,
     scratch: Scratch,
@@ -265,32 +163,25 @@ def scan_cells(
     Each round visits every cell, for the queries whose bound on it is within that round's share of
     their reach. Near cells thus come first, and shorten the reach for the others.
     """
-    states, cells, rounds = collector.lists.states, len(panel.origins), batch.rounds
-    (queries, width), work, step = collector.queries.shape, 0, scratch.step[0]
-    while step < len(rounds) * cells:
-        cell, turn = step % cells, step // cells
-        for query in range(0 if cell else queries):
-            if turn == 0:
-                begin(collector, query, query, batch.lengths[query])
-                start_waiting(scratch.waiting, query)
-            longest = np.inf if turn == len(rounds) - 1 else batch.spans[query]
-            scratch.allowed[query] = rounds[turn] * min(states[query].reach, longest)
-        count = _gather(panel, cell, batch, states, scratch)
-        if count:
-            passed = _scan_cell(way, panel, sketches, cell, count, batch, collector, scratch)
+    (queries, width), cells = collector.queries.shape, len(panel.origins)
+    visits = len(batch.rounds) * cells
+    step, work, columns = scratch.progress[0], 0, panel.origins.shape[1]
+    tile_work = 4 + (columns * 5 // 16 if panel.starts.shape[1] else columns)  # For one query.
+    while step < visits + queries and work <= budget:
+        if step < visits:
+            cell, turn = step % cells, step // cells
+            if cell == 0:
+                _start_round(turn, batch, collector, scratch)
+            count = _gather(panel, cell, batch, collector.lists.states, scratch)
+            checked = _scan_cell(way, panel, cell, count, batch, collector, scratch)
             blocks = panel.first_block[cell + 1] - panel.first_block[cell]
-            work += count * blocks * (panel.words.shape[1] + 4) + passed * (width // 8 + 32)
-        step += 1
-        if work > budget:
-            scratch.step[0] = step
-            return True
-    for number in range(step - len(rounds) * cells, queries):
-        query = batch.order[number]
-        count = _last_rows(way, sketches, query, batch, collector, scratch)
-        finish(collector, query, query, scratch.picks, count)
-        work += count * (width + 100)
-        if work > budget:
-            scratch.step[0] = len(rounds) * cells + number + 1
-            return True
-    scratch.step[0] = 0
-    return False
+            work += count * (blocks * tile_work + 2 * columns + 100)
+        else:
+            query = batch.order[step - visits]
+            count, checked = last_rows(way, query, batch, collector, scratch)
+            finish(collector, query, query, scratch.picks, count)
+            work += count * (width + 100)
+        step, work = step + 1, work + checked * (width // 3 + 100)
+    scratch.progress[0] = step % (visits + queries)
+    scratch.progress[1] += work
+    return step < visits + queries

@@ -6,6 +6,7 @@ the root of minus the log of the share of misses, which rises with it almost in 
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,18 @@ from fastknn.kernels.jit import Array
 _TOLERANCE = 0.01
 _LEAST_EFFORT, _MOST_EFFORT = 0.02, 0.9
 _MOST_TRIES = 8
+_MOST_WORK = 0.9
 _USUAL_POWER = 1.5  # On images, descriptors and text, effort is about depth^1.5 / 8.
+
+
+# From an effort to the sample's distances, and the work they took as a share of the exact search's.
+Attempt = Callable[[float], tuple[Array, float]]
+
+
+class _Try(NamedTuple):
+    effort: float
+    depth: float
+    work: float
 
 
 def sample_size(queries: int, k: int) -> int:
@@ -34,35 +46,41 @@ def _misses(found: Array, exact: Array, allowed: float) -> float:
     recall less the tolerance beyond sampling doubt. A row as near as the true k-th counts as found.
     """
     misses = (found > exact[:, -1:]).mean(axis=1)
-    # One more query with half its rows missed keeps a lucky sample from showing no doubt.
-    doubt = 2.5 * np.append(misses, 0.5).std() / math.sqrt(len(misses))
+    # Most misses come from a few queries. One more of those keeps a sample that met none of them
+    # from showing no doubt; its size is what replays of real batches called for.
+    doubt = 2.5 * np.append(misses, 0.7 + 0.8 / exact.shape[1]).std() / math.sqrt(len(misses))
     return max(misses.mean(), (misses.mean() + doubt) * allowed / (allowed + _TOLERANCE))
 
 
-def calibrate(distances: Callable[[float], Array], exact: Array, recall: float) -> float | None:
-    """About the least effort at which a sample's `distances` keep `recall`. None if none does."""
+def calibrate(attempt: Attempt, exact: Array, recall: float) -> float | None:
+    """About the least effort that keeps `recall` on a sample. None if exact search is as cheap."""
     wanted = _depth(1 - recall)
     effort, power = wanted**_USUAL_POWER / 8, _USUAL_POWER
-    failed = held = None  # Each an effort and its depth.
+    failed = held = None
     for _ in range(_MOST_TRIES):
         effort = min(max(effort, _LEAST_EFFORT), _MOST_EFFORT)
-        depth = _depth(_misses(distances(effort), exact, 1 - recall))
+        distances, work = attempt(effort)
+        depth = _depth(_misses(distances, exact, 1 - recall))
         if depth < wanted:
-            failed = effort, depth
-            if effort == _MOST_EFFORT:
-                break
+            failed = _Try(effort, depth, work)
+            if effort == _MOST_EFFORT or work > _MOST_WORK:
+                return None
+        elif depth < 1.07 * wanted or effort == _LEAST_EFFORT:
+            held = _Try(effort * wanted / depth, wanted, work)  # Depth falls no faster than effort.
+            break
         else:
-            held = effort, depth
-            if depth < 1.07 * wanted or effort == _LEAST_EFFORT:
-                return effort * wanted / depth  # Depth falls no faster than effort does.
+            held = _Try(effort, depth, work)
         if failed and held:
-            (low, shallow), (high, deep) = failed, held
-            effort = low + (high - low) * (wanted - shallow) / (deep - shallow)
-            if high < 1.3 * low:
-                return effort
-            effort += (high - effort) / 8
+            share = (wanted - failed.depth) / (held.depth - failed.depth)
+            between = _Try(
+                *(low + share * (high - low) for low, high in zip(failed, held, strict=True))
+            )
+            if held.effort < 1.3 * failed.effort:
+                held = between
+                break
+            effort = between.effort + (held.effort - between.effort) / 8
         else:
             # Aim a little high, as a try that holds can be the last. If not, take longer steps.
             effort *= min(1.03 * wanted / depth, 2) ** power
             power *= 2
-    return held and held[0]
+    return held.effort if held and held.work <= _MOST_WORK else None

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fastknn.kernels.batch import RUN
 from fastknn.kernels.collector import Collector, Nearest, Source, Within
 from fastknn.kernels.distance import measurer
 from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.scan import RUN
 from fastknn.kernels.space import Margins
 from fastknn.kernels.topk import new_lists
 from fastknn.kernels.walk import Tree
@@ -27,8 +27,8 @@ _ALL_ALIVE = frozen(np.empty(0, bool))
 _NONE_LEFT_OUT = frozen(np.empty(0, np.int64))
 _NO_MARGINS = Margins(1.0, False, 0.0, 0.0, 1.0)
 _RADIUS_K = 28  # Lists of this k hold a radius query's rows on their way to the log.
-_LARGEST_KEPT_K = 1024
-_LEAST_APPROXIMATED = 10_000  # A query with less work than this has little to save.
+_LARGEST_KEPT_K, _MOST_KEPT = 1024, 4
+_LEAST_APPROXIMATED = 10_000  # An index with less work than this is not worth calibrating.
 
 
 class Searcher:
@@ -60,7 +60,9 @@ class Searcher:
         if n_probe is not None and self.structure is not None:
             return self._approximately(request.n_jobs).probe(request, k, n_probe)
         if recall is not None and recall < 1 and self._repays_approximation(k):
-            return self._approximately(request.n_jobs).recall(request, k, recall)
+            approximator = self._approximately(request.n_jobs)
+            if engine := approximator.engine_for(request, k, recall):
+                return approximator.search(engine, request, k)
         return self._nearest(self._engine, request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
@@ -129,7 +131,8 @@ class Searcher:
         return answer
 
     def _record(self, engine: Engine, k: int) -> tuple[Array, Recording, Array, Array]:
-        self._kept.clear()
+        if len(self._kept) >= _MOST_KEPT:
+            self._kept.clear()
         buffer, recording = np.empty((1, self.rows.shape[1])), Recording()
         goal = Nearest(k, np.empty((1, k)), np.empty((1, k), np.int64))
         self._run(engine, Request(buffer, 1), goal, recording.add)

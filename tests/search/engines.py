@@ -34,7 +34,7 @@ def searcher(engine, X, metric="euclidean", **params):
         if "head" in engine:
             sample = embed(rows, metric, space)[: len(rows), : len(space.centre)]
             axes, _ = principal_axes(frozen(sample), min(16, sample.shape[1], len(rows)), rng)
-            head = make_head(axes, rng)
+            head = make_head(axes, 16, "floats" not in engine, rng)
     cells = cluster_cells(rows, metric, space, (7, kind, head), rng, 2)
     if head is not None:
         space = space._replace(margins=widen(space.margins, head))

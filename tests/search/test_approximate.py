@@ -42,7 +42,7 @@ def test_recall_is_kept_also_on_classes_left_out_of_training(data, metric):
 @pytest.mark.parametrize(("copies", "noise"), [(1, 0), (2, 0), (6, 0), (3, 1e-3)])
 def test_small_batches_keep_the_recall_whatever_copies_the_rows_have(copies, noise):
     rng = np.random.default_rng(3)
-    X, Q = np.tile(rng.normal(size=(10_000, 48)), (copies, 1)), rng.normal(size=(900, 48))
+    X, Q = np.tile(rng.normal(size=(20_000, 72)), (copies, 1)), rng.normal(size=(900, 72))
     index = Index(X + noise * rng.normal(size=X.shape))
     for k in (1, 5):
         found = index.query(Q, k, recall=0.9)[0] <= index.query(Q, k)[0][:, -1:]
@@ -84,3 +84,43 @@ def test_probing_widens_until_it_has_k_rows(count, clusters):
     assert (np.diff(np.sort(rows), axis=1) > 0).all()
     assert rows.min() >= 0
     assert index.algorithm_ == algorithm
+
+
+def test_manhattan_keeps_the_recall_without_estimates(data):
+    X, Q, _ = data
+    index, Q = Index(X, "manhattan"), Q[:1000]
+    found = index.query(Q, 10, recall=0.8)[0] <= index.query(Q, 10)[0][:, -1:]
+    assert 0.79 <= found.mean() < 0.95
+
+
+def test_own_and_removed_rows_are_left_out(data):
+    X, Q, _ = data
+    index = Index(X)
+    distances, rows = index.query(None, 3, recall=0.8)
+    assert (rows != np.arange(len(X))[:, None]).all()
+    assert 0.79 <= (distances <= index.query(None, 3)[0][:, -1:]).mean() < 1
+    removed = np.unique(index.query(Q[:300], 2)[1])
+    index.remove(removed)
+    distances, rows = index.query(Q, 3, recall=0.8)
+    assert not np.isin(rows, removed).any()
+    assert 0.79 <= (distances <= index.query(Q, 3)[0][:, -1:]).mean() < 1
+
+
+@pytest.mark.parametrize("effort", [{"recall": 0.7}, {"n_probe": 1}])
+def test_single_queries_get_the_answers_of_a_small_batch(data, effort):
+    X, Q, _ = data
+    index = Index(X)
+    together, exact = index.query(Q[:40], 10, **effort)[1], index.query(Q[:40], 10)[1]
+    assert (together != exact).any()
+    for query in range(40):
+        assert_array_equal(index.query(Q[[query]], 10, **effort)[1][0], together[query])
+        assert_array_equal(index.query(Q[[query]], 10)[1][0], exact[query])
+
+
+def test_where_exact_search_is_as_cheap_it_runs():
+    rng = np.random.default_rng(4)
+    X = rng.normal(size=(400, 64))[rng.integers(400, size=22_000)] * 9 + rng.normal(
+        size=(22_000, 64)
+    )
+    index, Q = Index(X[2000:]), X[:2000]
+    assert_array_equal(index.query(Q, 10, recall=0.5)[1], index.query(Q, 10)[1])

@@ -7,6 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
+from fastknn.kernels.jit import HAS_AVX2
 
 
 def normal(*shape):
@@ -31,4 +32,14 @@ def test_the_choice_follows_the_data_and_stays_within_the_memory_bound(make, exp
     index = Index(X)
     assert expected in repr(index)
     assert sys.getsizeof(index) - X.nbytes <= 5 * X.size + 64 * len(X)
+    oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)
+
+
+@pytest.mark.parametrize("offset", [0, 30])
+def test_far_flung_groups_get_a_finer_head(offset):
+    X = normal(30_000, 200) / np.arange(1, 201) + offset * np.tile(normal(3, 200), (10_000, 1))
+    index = Index(X)
+    head = index._rows.snapshot.indexed[0].searcher.structure.engine.head
+    assert head.short == (HAS_AVX2 and not offset)
+    assert (head.clustered == 16 * len(head.axes)) == bool(offset)
     oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from fastknn.kernels.collector import Collector
-from fastknn.kernels.estimate import Estimates
 from fastknn.kernels.filters import Bytes
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.space import UNDERFLOW
 from fastknn.kernels.vector import TILE_ROWS
+from fastknn.kernels.ways import Estimates
 from fastknn.search.engines.cells import Cells, Clusters
 from fastknn.search.engines.head import squared_rests
 from fastknn.search.engines.scanning import CellEngine
@@ -73,16 +73,13 @@ class EstimatingEngine(CellEngine):
     def search(self, collector: Collector, do: Do) -> None:
         (panel, _, head, _), k = self.cells, collector.goal.k
         batch = self._batch(collector.queries, do)
-        margins = np.zeros(len(batch.lengths))
+        rests = np.zeros(len(batch.lengths), np.float32)
         if head is not None:
-
-            def set_margins(rests: Array) -> None:
-                np.multiply(rests, self._margin, margins)
-
-            do(set_margins, squared_rests(batch.lengths, batch.heads, head, do))
+            rests = squared_rests(batch.lengths, batch.heads, head, do)
         # The errors of codes mostly cancel, the more so the more columns there are.
-        blur = isinstance(panel.filter, Bytes) * self._margin / 3 / panel.origins.shape[1] ** 0.5
+        blur = isinstance(panel.filter, Bytes) / 3 / math.sqrt(panel.origins.shape[1])
         caution = min(4 * self._margin / math.sqrt(len(self._space.centre)), 1.0)
         # Candidates are all eligible, and their heads' rounding is behind them.
         collector = collector._replace(needed=k, margins=collector.margins._replace(rounding=0.0))
-        self._scan(Estimates(margins, blur), batch, collector, (self._room(k), caution), do)
+        way = Estimates(self._margin, rests, blur)
+        self._scan(way, batch, collector, (self._room(k), caution), do)

@@ -1,9 +1,10 @@
 """The head: a point's leading principal coordinates, which bound its distances from below.
 
 With orthonormal axes V, a point y has the head V'y, and the heads of two points are no farther
-apart than they are. `kernels/projection.py` rounds both. Rounding y moves its head by at most
-`rounding * |y|`, and the rounded axes lengthen nothing by more than the share `stretch`, which is
-measured. The collector's reach allows for both.
+apart than they are. A computed head is off by at most `rounding * |y|`: in float32 each of its h
+sums has n roundings, which gives sqrt(h) n u; for 16 bits, see `kernels/projection.py`. The stored
+axes lengthen nothing by more than the share `stretch`, which is measured. The collector's reach
+allows for both.
 """
 
 import functools
@@ -18,9 +19,10 @@ import numpy as np
 
 from fastknn.kernels.bytetile import SEGMENT_WORDS
 from fastknn.kernels.jit import Array
-from fastknn.kernels.norms import Squares
+from fastknn.kernels.norms import ROUNDING, Squares
 from fastknn.kernels.projection import LONGEST, project_points, rounding_share
 from fastknn.kernels.space import Margins
+from fastknn.kernels.tile import SEGMENT, Products, fill_table
 from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.engines.space import lengths_of, padded
 from fastknn.search.engines.tables import as_panel
@@ -28,7 +30,8 @@ from fastknn.search.steps import Do, do_now
 
 
 class Head(NamedTuple):
-    axes: Array  # A panel of words.
+    axes: Array  # A panel: of words if `short`, else of float32.
+    short: bool  # Whether points are projected in 16 bits, which is quicker and coarser.
     rounding: float
     stretch: float
     clustered: int  # So many of its first columns span the leading axes, and decide a row's cell.
@@ -75,25 +78,26 @@ def _orthonormal(vectors: Array) -> Array:
     return np.linalg.qr(vectors.T)[0].T
 
 
-def make_head(axes: Array, rng: np.random.Generator) -> Head:
+def make_head(axes: Array, clustered: int, short: bool, rng: np.random.Generator) -> Head:
     count, width = axes.shape
-    size, segment = padded(count, 16), 4 * SEGMENT_WORDS
-    # Centres differ mostly along the leading axes, so those alone give as good cells. An estimate
-    # needs fewer axes than a bound does, but can only stop where a segment of bytes ends.
-    clustered = padded(min(size // 2, max(48, size // 3)), 16)
-    estimated = min(size, padded(2 * size // 3, segment))
+    # An estimate needs fewer axes than a bound, but can stop only where a segment of bytes ends.
+    estimated = min(padded(count, 16), padded(max(2 * count // 3, clustered), 4 * SEGMENT_WORDS))
     # A random turn gives the columns of a part about the same spread, which bytes hold best.
     parts = np.split(axes, [clustered, estimated])
-    turned = np.vstack(
-        [_orthonormal(rng.standard_normal((len(part),) * 2, np.float32)) @ part for part in parts]
-    )
-    whole = np.rint(turned.astype(np.float64) * LONGEST)
-    skew = whole @ whole.T / LONGEST**2 - np.eye(count)
+    stored = np.vstack([_random_turn(len(part), rng) @ part for part in parts])
+    exact = stored.astype(np.float64)
+    rounding = math.sqrt(count) * (min(width, SEGMENT) + width // SEGMENT + 2) * ROUNDING
+    if short:
+        whole = np.rint(exact * LONGEST)
+        stored = np.pad(whole, ((0, 0), (0, width % 2))).astype(np.int16).view(np.float32)
+        exact, rounding = whole / LONGEST, rounding_share(width)
+    skew = exact @ exact.T - np.eye(count)
     stretch = math.sqrt(np.linalg.norm(skew @ skew)) / 2  # Half a bound on its eigenvalues.
-    words = np.pad(whole, ((0, 0), (0, width % 2))).astype(np.int16).view(np.float32)
-    return Head(
-        as_panel(words, 0), rounding_share(width) * (1 + stretch), stretch, clustered, estimated
-    )
+    return Head(as_panel(stored, 0), short, rounding * (1 + stretch), stretch, clustered, estimated)
+
+
+def _random_turn(size: int, rng: np.random.Generator) -> Array:
+    return _orthonormal(rng.standard_normal((size, size), np.float32))
 
 
 def widen(margins: Margins, head: Head) -> Margins:
@@ -105,8 +109,11 @@ def widen(margins: Margins, head: Head) -> Margins:
 
 def project(points: Array, lengths: Array, head: Head, out: Array, do: Do = do_now) -> None:
     """Write the heads of points from `embed`. `out` has as many rows, rounded down to sixes."""
-    words = np.empty((TILE_QUERIES, points.shape[1] // 2), np.float32)
-    do(project_points, points, lengths, head.axes, words, out)
+    if head.short:
+        words = np.empty((TILE_QUERIES, points.shape[1] // 2), np.float32)
+        do(project_points, points, lengths, head.axes, words, out)
+    else:
+        do(fill_table, Products(), points, head.axes, out)
 
 
 def squared_rests(lengths: Array, heads: Array, head: Head, do: Do = do_now) -> Array:

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from fastknn.kernels.filters import Bytes, Filter
-from fastknn.kernels.jit import Array, frozen
+from fastknn.kernels.jit import HAS_AVX2, Array, frozen
 from fastknn.kernels.norms import Norm, Squares, Sums
+from fastknn.kernels.projection import rounding_share
 from fastknn.kernels.split import Balls, Boxes
 from fastknn.kernels.tile import Products
 from fastknn.kernels.walk import Tree
@@ -19,7 +20,7 @@ from fastknn.search.engines.cells import Cells, default_filter, plain_cells
 from fastknn.search.engines.clustering import cluster_cells
 from fastknn.search.engines.copies import find_copies, lowest_copies
 from fastknn.search.engines.head import Head, make_head, one_blas_thread, principal_axes, widen
-from fastknn.search.engines.space import Space, fit_space
+from fastknn.search.engines.space import Space, fit_space, padded
 from fastknn.search.engines.structure import Settings, Structure
 from fastknn.search.engines.survey import FEWEST_ROWS, Survey, sample_points
 from fastknn.search.engines.tree import build_tree
@@ -78,6 +79,18 @@ def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
     }
 
 
+def _shape_head(survey: Survey, axes: Array, rng: np.random.Generator) -> Head:
+    # Centres differ mostly along the leading axes, so those alone give as good cells. But bytes
+    # hold the other columns with no centre taken off, so they must be short.
+    size = len(axes)
+    clustered = padded(min(size // 2, max(48, size // 3)), 16)
+    while clustered < size and survey.length(axes[clustered:]) > 0.8:
+        clustered += 16
+    # 16 bits must add next to nothing to the reach, which rules them out for far-flung groups.
+    short = HAS_AVX2 and rounding_share(survey.width) * survey.length() < 0.002
+    return make_head(axes, clustered, short, rng)
+
+
 def _choose_head(
     survey: Survey, sample: Array, to_beat: float, rng: np.random.Generator
 ) -> Head | None:
@@ -94,7 +107,7 @@ def _choose_head(
                 or count < 4 * _FEWEST_FOR_HEAD
             ):
                 break
-        return make_head(axes[:size], rng) if costs[size] < to_beat else None
+        return _shape_head(survey, axes[:size], rng) if costs[size] < to_beat else None
 
 
 def _cluster_count(count: int, width: int, norm: Norm) -> int:

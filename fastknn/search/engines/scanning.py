@@ -1,17 +1,21 @@
 """Searching cells: bound them for each query, then scan."""
 
+import copy
+
 import numpy as np
 
+from fastknn.kernels.batch import PICKS, RUN, Batch, Scratch
 from fastknn.kernels.collector import Collector
 from fastknn.kernels.filters import Bytes
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING, Maxima
-from fastknn.kernels.scan import PICKS, RUN, Batch, Bounds, Scratch, Way, bound_cells, scan_cells
+from fastknn.kernels.scan import bound_cells, scan_cells
 from fastknn.kernels.shortlist import SPARE, new_shortlist
 from fastknn.kernels.sift import WAITING, Waiting
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
 from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.kernels.ways import Bounds, Way
 from fastknn.search.engines.cells import Cells, Clusters, new_encoded
 from fastknn.search.engines.head import project
 from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
@@ -28,6 +32,7 @@ class CellEngine:
     """Exact, unless it keeps to cells within a `share` of the reach, or the `n_probe` nearest."""
 
     together = True
+    _tally: list[int] | None = None
 
     def __init__(
         self,
@@ -41,6 +46,12 @@ class CellEngine:
         self.work: float = cells.panel.words.size / 16 + 4000
         early = () if cells.clusters is None else _ROUNDS
         self._rounds = frozen(np.array([*early, 1.0]) * share)
+
+    def counting(self, tally: list[int]) -> "CellEngine":
+        """The same engine, but adding the cycles that each batch took, roughly, to `tally`."""
+        other = copy.copy(self)
+        other._tally = tally
+        return other
 
     def describe(self) -> str:
         panel, clusters, head, _ = self.cells
@@ -80,7 +91,7 @@ class CellEngine:
             do(lambda: np.copyto(batch.order, np.argsort(homes)))
 
     def _batch(self, queries: Array, do: Do) -> Batch:
-        (panel, clusters, head, _), count = self.cells, len(queries)
+        (panel, clusters, head, row_sketches), count = self.cells, len(queries)
         heads = points = embed(queries, self._metric, self._space, do)
         lengths = lengths_of(points, self._metric.norm, do)
         width = 0 if head is None else points.shape[1]
@@ -92,7 +103,8 @@ class CellEngine:
             do(sketch_points, points, sketches, min(2**24 // width, 2**15 - 1))
         bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
         spans, order = np.zeros(count, np.float32), np.arange(count)
-        batch = Batch(frozen(heads), sketches, lengths[:count], bounds, spans, order, self._rounds)
+        both = (row_sketches, sketches)
+        batch = Batch(frozen(heads), both, lengths[:count], bounds, spans, order, self._rounds)
         if clusters is None:
             do(bounds.fill, 0)
         else:
@@ -103,7 +115,7 @@ class CellEngine:
         self, way: Way, batch: Batch, collector: Collector, held: tuple[int, float], do: Do
     ) -> None:
         """`held` is how many rows of a query may wait, and the `caution` of `Waiting`."""
-        (panel, _, _, sketches), count = self.cells, len(batch.lengths)
+        panel, count = self.cells.panel, len(batch.lengths)
         run, caution = held[0] and held[0] + SPARE, held[1]
         shortlist = new_shortlist(PICKS + RUN + run)
         scratch = Scratch(
@@ -115,11 +127,13 @@ class CellEngine:
             np.empty(TILE_QUERIES, np.int64),
             np.zeros(8, np.float32),
             Waiting(new_shortlist(count * run), run, caution, np.empty(count, WAITING)),
-            np.zeros(1, np.int64),
+            np.zeros(2, np.int64),
         )
         collector = collector._replace(measured=np.empty(len(scratch.picks)))
         budget = int(TASK_WORK / self._metric.slowness)
-        do(scan_cells, way, panel, sketches, batch, collector, scratch, budget)
+        do(scan_cells, way, panel, batch, collector, scratch, budget)
+        if self._tally is not None:
+            self._tally.append(int(scratch.progress[1]))
 
     def search(self, collector: Collector, do: Do) -> None:
         room = 2 * collector.needed + 32 if self.cells.head and collector.needed else 0

@@ -66,5 +66,11 @@ class Survey:
             counts.append(self._count(squares, 1.03))  # Bytes err by about that much.
         return counts
 
+    def length(self, axes: Array | None = None) -> float:
+        """How many reaches long a query is, on the long side: whole, or along some `axes`."""
+        probes = self._points[:_PROBES] if axes is None else self._points[:_PROBES] @ axes.T
+        squares = np.einsum("ij,ij->i", probes, probes) / (self._reach[:, 0].astype(float) + 1e-60)
+        return float(np.sort(squares)[3 * _PROBES // 4]) ** 0.5
+
     def _count(self, squares: Array, reaches: float) -> float:
         return self.rows * np.count_nonzero(squares <= self._reach * reaches**2) / squares.size

@@ -1,10 +1,10 @@
-"""Tables of products or squared distances between two sets of points, by the float32 tile."""
+"""Tables of squared distances between two sets of points, by the float32 tile."""
 
 import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
-from fastknn.kernels.tile import Products, fill_table, least_columns
+from fastknn.kernels.tile import fill_table, least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.space import aligned, padded
 from fastknn.search.steps import Do, do_now
@@ -22,21 +22,13 @@ def as_panel(points: Array, fill: float) -> Array:
     return frozen(panel)
 
 
-def _table(kind: Products | Squares, points: Array, panel: Array, do: Do) -> Array:
-    """A line for each of `points`, and a column for each place of the panel. Spare rows stay."""
+def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
+    """Squared distances: a line for each of `points`, spare rows too, and a column for each place
+    of the panel."""
     out = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
     out[-SPARE_ROWS:] = 0
-    do(fill_table, kind, frozen(points), panel, out)
+    do(fill_table, Squares(), frozen(points), panel, out)
     return out
-
-
-def product_table(points: Array, panel: Array, do: Do = do_now) -> Array:
-    return _table(Products(), points, panel, do)
-
-
-def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
-    """Squared distances."""
-    return _table(Squares(), points, panel, do)
 
 
 def nearest_centres(points: Array, centres: Array, labels: Array, squares: Array) -> None:

@@ -47,8 +47,9 @@ def _misses(found: Array, exact: Array, allowed: float) -> float:
     """
     misses = (found > exact[:, -1:]).mean(axis=1)
     # Most misses come from a few queries. One more of those keeps a sample that met none of them
-    # from showing no doubt; its size is what replays of real batches called for.
-    doubt = 2.5 * np.append(misses, 0.7 + 0.8 / exact.shape[1]).std() / math.sqrt(len(misses))
+    # from showing no doubt. Its size comes from replays of real batches.
+    error = np.append(misses, 0.7 + 0.8 / exact.shape[1]).std() / math.sqrt(len(misses))
+    doubt = min(2.5 + 4 * allowed, 3.3) * error  # More certainty costs little at a low recall.
     return max(misses.mean(), (misses.mean() + doubt) * allowed / (allowed + _TOLERANCE))
 
 

@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     heads: Array
     sketches: tuple[Array, Array]  # The rows' by id, empty without a head; and the queries'.
     lengths: Array  # Of the whole points.
-    bounds: Array  # (cell, query): at most the distance to its rows; NaN if it needs no scan.
+    bounds: Array  # (cell, query): how far off its rows are, at least or by a guess. NaN: no scan.
     spans: Array  # A typical distance, that orders the cells until the reach is shorter.
     order: Array  # To finish in: queries with one home share rows, which then stay in cache.
     rounds: Array  # Rising shares of the reach.

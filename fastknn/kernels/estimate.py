@@ -39,6 +39,20 @@ def _thin(waiting: Waiting, query: int, rank: int, margin: float) -> None:
 
 
 @helper
+def _make_room(waiting: Waiting, query: int, room: int, k: int) -> None:
+    """Drop about the worse half of a full run. Of many ties at the limit, `k` are enough."""
+    _thin(waiting, query, room // 2, 0.0)
+    state, (values, ids), start = waiting.states[query], waiting.shortlist, query * waiting.run
+    to, ties = start, 0
+    for at in range(start, start + state.count):
+        ties += item(values, at) >= state.limit
+        put(values, to, item(values, at))
+        put(ids, to, item(ids, at))
+        to += item(values, at) < state.limit or ties <= k
+    state.count = min(to - start, room - 1)
+
+
+@helper
 def nominate(
     waiting: Waiting, collector: Collector, query: tuple[int, float], found: Any, square: float
 ) -> None:
@@ -55,8 +69,7 @@ def nominate(
         end = keep_between(shortlist, start, end, -np.inf, cut, start)
     for at in range(start, end, 8):
         if state.count >= room:
-            _thin(waiting, number, room // 2, 0.0)
-            state.count = min(state.count, room - 1)  # Ties can leave it full.
+            _make_room(waiting, number, room, k)
         values = load8(shortlist.values, at) + square
         chosen = bits((values < state.limit) & (lane_numbers() < end - at))
         to = number * waiting.run + state.count

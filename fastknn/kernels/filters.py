@@ -79,7 +79,7 @@ class Encoded(NamedTuple):
     codes: Array
     squares: Array
     steps: Array
-    charged: float  # 1 for bounds. 0 leaves out the bytes' charge, for estimates.
+    charged: bool  # Whether `squares` pay the bytes' charge: a bound does, an estimate does not.
 
 
 class Tile(NamedTuple):

@@ -40,9 +40,14 @@ class Metric:
     slow_work: int = 0  # Cycles a distance, for formulas that take far over one a column.
 
     @property
+    def by_direction(self) -> bool:
+        """Whether rows are lifted to unit length, but for those of no length."""
+        return self.lift is _directions
+
+    @property
     def is_euclidean(self) -> bool:
-        """Whether Euclidean distance between points orders the rows, zero rows aside."""
-        return isinstance(self.norm, Squares) and (self.faithful or self.name != "minkowski")
+        """Whether Euclidean distance between points orders the rows, those of no length aside."""
+        return isinstance(self.norm, Squares) and (self.faithful or self.by_direction)
 
     @property
     def slowness(self) -> float:

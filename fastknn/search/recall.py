@@ -1,7 +1,8 @@
 """Finding the least effort that keeps a recall, by trying it against exact answers.
 
-Effort is the share of the reach within which cells are scanned. Its outcome is judged by *depth*,
-the root of minus the log of the share of misses, which rises with it almost in a line.
+Effort scales how far an approximate search looks. Its outcome is judged by *depth*, the root of
+minus the log of the share of misses. That rises with effort almost in a line, from about zero or
+above, so a short step from a try, or between two, needs no try of its own.
 """
 
 import math
@@ -67,7 +68,7 @@ def calibrate(attempt: Attempt, exact: Array, recall: float) -> float | None:
             if effort == _MOST_EFFORT or work > _MOST_WORK:
                 return None
         elif depth < 1.07 * wanted or effort == _LEAST_EFFORT:
-            held = _Try(effort * wanted / depth, wanted, work)  # Depth falls no faster than effort.
+            held = _Try(effort * wanted / depth, wanted, work)
             break
         else:
             held = _Try(effort, depth, work)

@@ -100,3 +100,22 @@ def test_calibration_gives_up_if_no_effort_is_enough_or_none_saves_work():
     assert calibrated(lambda effort: 0.049, 0.95, work=1.0)[0] is None
     effort, tries = calibrated(lambda effort: 0.2, 0.95, work=1.0)
     assert (effort, len(tries)) == (None, 1)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+@pytest.mark.parametrize("engine", CELLS)
+def test_rows_of_no_length_are_not_taken_for_near_ones(engine, metric):
+    data = np.random.default_rng(4).normal(size=(2100, 64))
+    X, Q = data[100:], data[:100]
+    X[:3] = 0 if metric == "cosine" else [[0], [1], [-2]]
+    assert estimated(engine, X, Request(Q, 2), 3, 0.2, metric)[1].min() >= 3
+
+
+@pytest.mark.parametrize("engine", CELLS[1:])
+def test_a_crowd_of_ties_does_not_push_out_nearer_rows(engine):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(3000, 8))
+    X[:1500] = 0
+    Q = 0.45 * rng.normal(size=(200, 8))
+    found, _ = estimated(engine, X, Request(Q, 2), 4, 0.9)
+    assert (found <= oracle.nearest(X, Q, 4)[0] * 1.01).all()

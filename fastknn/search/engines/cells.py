@@ -62,7 +62,7 @@ def new_codes(panel: Panel, lines: int) -> Array:
 
 def new_encoded(panel: Panel, count: int, charged: bool = True) -> Encoded:
     squares, steps = np.zeros((2, count + 8), np.float32)
-    return Encoded(new_codes(panel, count + SPARE_ROWS), squares, steps, float(charged))
+    return Encoded(new_codes(panel, count + SPARE_ROWS), squares, steps, charged)
 
 
 def pack(

@@ -8,9 +8,10 @@ from fastknn.kernels.filters import Filter
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
+from fastknn.kernels.space import CLAMP
 from fastknn.kernels.vector import TILE_QUERIES
 from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
-from fastknn.search.engines.head import Head, project, squared_rests
+from fastknn.search.engines.head import Head, new_heads, project, squared_rests
 from fastknn.search.engines.means import cluster_means
 from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
@@ -90,6 +91,15 @@ def _gaps(centres: Array, rows: int) -> Array:
     return frozen(np.sqrt(squares[: len(centres), : len(centres)]))
 
 
+def _place_zero(
+    metric: Metric, space: Space, head: Head | None, centres: Array
+) -> tuple[Array, Array]:
+    point = embed(np.zeros((1, len(space.anchor))), metric, space)
+    if head is not None:
+        point = new_heads(point, lengths_of(point, Squares()), head)
+    return _place(lambda _: point, 1, centres, 1)
+
+
 def cluster_cells(
     rows: Array,
     metric: Metric,
@@ -125,6 +135,10 @@ def cluster_cells(
     np.maximum.at(farthest, labels, squares)
     origins = np.pad(centres, ((0, 0), (0, width - clustered)))
     panel = pack(points_of, labels, squares + added[0], origins, kind, n_jobs)
-    estimates = np.where(panel.squares < np.inf, (squares + added[1])[panel.ids], panel.squares)
+    estimates = squares + added[1]
+    if metric.by_direction:  # A row of no length looks a unit away, but ranks as root 2 would.
+        label, square = _place_zero(metric, space, head, centres)
+        estimates[(squares == square) & (labels == label)] += min(space.scales[0], CLAMP) ** 2
+    estimates = np.where(panel.squares < np.inf, estimates[panel.ids], panel.squares)
     bounds = (as_panel(centres, np.inf), np.sqrt(farthest), _gaps(centres, count), estimates)
     return Cells(panel, Clusters(*map(frozen, bounds)), head, sketches)

@@ -58,17 +58,20 @@ class EstimatingEngine(CellEngine):
             np.subtract(excess, spans[:, None], excess)
             near = np.cbrt(np.partition(excess, rank)[:, rank, None] + np.float32(UNDERFLOW**2))
             gaps = clusters.gaps[homes] if len(clusters.gaps) else np.sqrt(near)
-            np.divide(excess, gaps * (2 * near), excess)
+            with np.errstate(over="ignore"):
+                np.divide(excess, gaps * (2 * near), excess)
             np.sqrt(spans, spans)
 
         do(judge)
 
     def _room(self, k: int) -> int:
-        """The most candidates that a query keeps."""
+        """The most candidates that a query keeps: several times the number that is usual."""
         return int(2 * k + (k + 20) * (2 + 16 * self._margin))
 
     def largest_batch(self, k: int) -> int:
-        return super().largest_batch(k + self._room(k) // 6)
+        return super().largest_batch(
+            k + self._room(k) // 6
+        )  # Six candidates are as large as one k.
 
     def search(self, collector: Collector, do: Do) -> None:
         (panel, _, head, _), k = self.cells, collector.goal.k
@@ -76,8 +79,11 @@ class EstimatingEngine(CellEngine):
         rests = np.zeros(len(batch.lengths), np.float32)
         if head is not None:
             rests = squared_rests(batch.lengths, batch.heads, head, do)
-        # The errors of codes mostly cancel, the more so the more columns there are.
-        blur = isinstance(panel.filter, Bytes) / 3 / math.sqrt(panel.origins.shape[1])
+        # The errors of codes cancel as the root of the number of columns. At a usual margin of a
+        # third, these allow for several times the error that is left: of the bytes, of a sketch.
+        blur = (
+            1 / (3 * math.sqrt(panel.origins.shape[1])) if isinstance(panel.filter, Bytes) else 0.0
+        )
         caution = min(4 * self._margin / math.sqrt(len(self._space.centre)), 1.0)
         # Candidates are all eligible, and their heads' rounding is behind them.
         collector = collector._replace(needed=k, margins=collector.margins._replace(rounding=0.0))

@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.kernels.bytetile import SEGMENT_WORDS
-from fastknn.kernels.jit import Array
+from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING, Squares
 from fastknn.kernels.projection import LONGEST, project_points, rounding_share
 from fastknn.kernels.space import Margins
 from fastknn.kernels.tile import SEGMENT, Products, fill_table
-from fastknn.kernels.vector import TILE_QUERIES
-from fastknn.search.engines.space import lengths_of, padded
-from fastknn.search.engines.tables import as_panel
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.search.engines.space import lengths_of, new_points, padded
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel
 from fastknn.search.steps import Do, do_now
 
 
@@ -114,6 +114,14 @@ def project(points: Array, lengths: Array, head: Head, out: Array, do: Do = do_n
         do(project_points, points, lengths, head.axes, words, out)
     else:
         do(fill_table, Products(), points, head.axes, out)
+
+
+def new_heads(points: Array, lengths: Array, head: Head, do: Do = do_now) -> Array:
+    """`project`, into new points."""
+    count = len(points) - SPARE_ROWS
+    heads = new_points(count, len(head.axes) * TILE_ROWS)
+    project(points, lengths, head, heads[: padded(count, TILE_QUERIES)], do)
+    return frozen(heads)
 
 
 def squared_rests(lengths: Array, heads: Array, head: Head, do: Do = do_now) -> Array:

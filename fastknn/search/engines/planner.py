@@ -80,13 +80,15 @@ def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
 
 
 def _shape_head(survey: Survey, axes: Array, rng: np.random.Generator) -> Head:
+    size = len(axes)
+    if survey.has_far_group():
+        return make_head(axes, size, False, rng)
     # Centres differ mostly along the leading axes, so those alone give as good cells. But bytes
     # hold the other columns with no centre taken off, so they must be short.
-    size = len(axes)
     clustered = padded(min(size // 2, max(48, size // 3)), 16)
     while clustered < size and survey.length(axes[clustered:]) > 0.8:
         clustered += 16
-    # 16 bits must add next to nothing to the reach, which rules them out for far-flung groups.
+    # 16 bits must add next to nothing to the reach.
     short = HAS_AVX2 and rounding_share(survey.width) * survey.length() < 0.002
     return make_head(axes, clustered, short, rng)
 

@@ -17,8 +17,8 @@ from fastknn.kernels.tile import least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.kernels.ways import Bounds, Way
 from fastknn.search.engines.cells import Cells, Clusters, new_encoded
-from fastknn.search.engines.head import project
-from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
+from fastknn.search.engines.head import new_heads
+from fastknn.search.engines.space import Space, embed, lengths_of, padded
 from fastknn.search.engines.tables import distance_table
 from fastknn.search.metrics import Metric
 from fastknn.search.steps import Do
@@ -97,14 +97,13 @@ class CellEngine:
         width = 0 if head is None else points.shape[1]
         sketches = np.empty((count, width + TAIL_BYTES // 2), np.int16)
         if head is not None:
-            heads = new_points(count, len(head.axes) * TILE_ROWS)
-            project(points, lengths, head, heads[: padded(count, TILE_QUERIES)], do)
+            heads = new_heads(points, lengths, head, do)
             # A sum of products with codes up to 127 must fit in 32 bits.
             do(sketch_points, points, sketches, min(2**24 // width, 2**15 - 1))
         bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
         spans, order = np.zeros(count, np.float32), np.arange(count)
         both = (row_sketches, sketches)
-        batch = Batch(frozen(heads), both, lengths[:count], bounds, spans, order, self._rounds)
+        batch = Batch(heads, both, lengths[:count], bounds, spans, order, self._rounds)
         if clusters is None:
             do(bounds.fill, 0)
         else:

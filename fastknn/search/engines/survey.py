@@ -10,6 +10,7 @@ from fastknn.search.metrics import Metric
 
 FEWEST_ROWS = 256
 _PROBES, _SAMPLE = 48, 1024
+_FAR = 5
 _TYPICAL_K, _RANK = 10, 8
 
 
@@ -71,6 +72,18 @@ class Survey:
         probes = self._points[:_PROBES] if axes is None else self._points[:_PROBES] @ axes.T
         squares = np.einsum("ij,ij->i", probes, probes) / (self._reach[:, 0].astype(float) + 1e-60)
         return float(np.sort(squares)[3 * _PROBES // 4]) ** 0.5
+
+    def has_far_group(self) -> bool:
+        """Whether some rows lie close together, and many times as far from the origin.
+
+        Such a group may be too small to have a probe, so this starts from the longest rows.
+        """
+        squares = np.einsum("ij,ij->i", self._points, self._points)
+        order = np.argsort(-squares)
+        longest = self._points[order[: _PROBES + SPARE_ROWS]]
+        table = distance_table(longest, as_panel(self._points[order[: 4 * _PROBES]], np.inf))
+        second_nearest = np.partition(table[:_PROBES], 2, axis=1)[:, 2]
+        return bool((squares[order[:_PROBES]] > _FAR**2 * second_nearest).any())
 
     def _count(self, squares: Array, reaches: float) -> float:
         return self.rows * np.count_nonzero(squares <= self._reach * reaches**2) / squares.size

@@ -66,15 +66,22 @@ def _whole_filter(survey: Survey) -> tuple[Filter, float]:
     return (usual, cost) if cost < floats else (Products(), floats)
 
 
+def _placing_cost(survey: Survey, columns: int) -> float:
+    """Of finding each row's cell by so many columns."""
+    clusters = _cluster_count(survey.rows, survey.width, Squares())
+    return _rows_a_query(survey.rows) * columns * clusters / 14
+
+
 def _head_costs(survey: Survey, axes: Array) -> dict[int, float]:
     """The cost of each size of head."""
     width, built, kind = survey.width, _rows_a_query(survey.rows), default_filter(Squares())
     scanned = _scanned_rows(survey, Squares())
-    clusters, sizes = _cluster_count(survey.rows, width, Squares()), range(16, len(axes) + 1, 16)
+    sizes = range(16, len(axes) + 1, 16)
     return {
         size: scanned * _row_cost(kind, size)
         + passing * (180 + width / 5)
-        + built * (size * (width + clusters) / 14 + 2 * width)
+        + built * width * (size / 14 + 2)
+        + _placing_cost(survey, size)
         for size, passing in zip(sizes, survey.rows_passing(axes, list(sizes)), strict=True)
     }
 
@@ -134,16 +141,20 @@ def _plan(
     survey = Survey(rows, metric, space, rng)
     if auto and _tree_wins(survey, metric.norm):
         return "kd_tree", kind, head
+    is_noise = survey.rows_within(2) > 0.9 * count
     if isinstance(metric.norm, Squares) and width >= _WIDE:
         whole, cost = _whole_filter(survey)
+        if not is_noise:  # In clusters, a survey flatters heads: they must win clearly.
+            cost = 0.85 * (cost + _placing_cost(survey, width))
         if algorithm != "brute" and count >= _FEWEST_FOR_HEAD:
             sample = sample_points(rows, metric, space, min(max(count // 24, 1024), 4096), rng)
             head = _choose_head(survey, sample[:, :width], cost, rng)
         kind = whole if head is None else kind
     if auto:
         # Clusters repay their making if they rule rows out, or meet the near ones first.
-        is_noise = head is None and survey.rows_within(2) > 0.9 * count
-        algorithm = "brute" if is_noise or count < _FEWEST_CLUSTERED else "kmeans"
+        algorithm = (
+            "brute" if (is_noise and head is None) or count < _FEWEST_CLUSTERED else "kmeans"
+        )
     return algorithm, kind, head
 
 

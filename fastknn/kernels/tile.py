@@ -38,9 +38,10 @@ def float_tile(
     """Products or powers of six points from `first` with a block, over a range of columns."""
     sums, width = zero_tile(), points.shape[1]
     start, stop = columns
-    for j in range(start, stop):
-        rows = load16(panel, (block * panel.shape[1] + j) * TILE_ROWS)
-        sums = _step(kind, sums, spread(points, first * width + j, width), rows)
+    own, theirs = first * width + start, block * panel.shape[1] + start
+    for j in range(stop - start):
+        rows = load16(panel, (theirs + j) * TILE_ROWS)
+        sums = _step(kind, sums, spread(points, own + j, width), rows)
     return sums
 
 

@@ -9,7 +9,7 @@ from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
 from fastknn.kernels.sketch import TAIL_BYTES, sketch_points
 from fastknn.kernels.space import CLAMP
-from fastknn.kernels.vector import TILE_QUERIES
+from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
 from fastknn.search.engines.head import Head, new_heads, project, squared_rests
 from fastknn.search.engines.means import cluster_means
@@ -33,7 +33,7 @@ def _project_all(
 ) -> tuple[Array, Array, Array]:
     """Heads, sketches, and what the columns that are not clustered add to each row's squared
     distance from its centre: first for a bound, then for an estimate."""
-    count, width, size = len(rows), len(space.centre), len(head.axes) * 16
+    count, width, size = len(rows), len(space.centre), len(head.axes) * TILE_ROWS
     heads, added = new_points(count, size), np.empty((2, count), np.float32)
     sketches = np.empty((count, padded(width, 16) + TAIL_BYTES), np.int8)
 

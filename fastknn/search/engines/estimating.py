@@ -58,8 +58,9 @@ class EstimatingEngine(CellEngine):
             np.subtract(excess, spans[:, None], excess)
             near = np.cbrt(np.partition(excess, rank)[:, rank, None] + np.float32(UNDERFLOW**2))
             gaps = clusters.gaps[homes] if len(clusters.gaps) else np.sqrt(near)
+            gaps *= 2 * near
             with np.errstate(over="ignore"):
-                np.divide(excess, gaps * (2 * near), excess)
+                np.divide(excess, gaps, excess)
             np.sqrt(spans, spans)
 
         do(judge)

@@ -33,7 +33,7 @@ def searcher(engine, X, metric="euclidean", **params):
         kind = Products() if "floats" in engine else kind
         if "head" in engine:
             sample = embed(rows, metric, space)[: len(rows), : len(space.centre)]
-            axes, _ = principal_axes(frozen(sample), min(16, sample.shape[1], len(rows)), rng)
+            axes, _ = principal_axes(frozen(sample), min(16, sample.shape[1], len(rows)), rng, 2)
             head = make_head(axes, 16, "floats" not in engine, rng)
     cells = cluster_cells(rows, metric, space, (7, kind, head), rng, 2)
     if head is not None:

@@ -8,10 +8,11 @@ allows for both.
 """
 
 import functools
+import itertools
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -27,6 +28,9 @@ from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.search.engines.space import lengths_of, new_points, padded
 from fastknn.search.engines.tables import SPARE_ROWS, as_panel
 from fastknn.search.steps import Do, do_now
+from fastknn.search.threads import run_spans
+
+_PIECES = 4
 
 
 class Head(NamedTuple):
@@ -57,7 +61,19 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> tuple[Array, float]:
+def _sum_over_rows(
+    product: Callable[[Array], Array], rows: Array, columns: int, n_jobs: int | None
+) -> Array:
+    """Sum a product with so many `columns` over fixed pieces, so that threads change nothing."""
+    pieces = np.array_split(rows, _PIECES)
+    work = pieces[0].size * columns / 16
+    results = run_spans(lambda span: [*map(product, pieces[span])], _PIECES, work, n_jobs)
+    return functools.reduce(np.add, itertools.chain(*results))
+
+
+def principal_axes(
+    sample: Array, count: int, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[Array, float]:
     """About the `count` leading principal axes of a sample, and the share of variance in them."""
     # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
     lengths = np.linalg.norm(sample, axis=1) + np.float32(2**-40)
@@ -67,9 +83,15 @@ def principal_axes(sample: Array, count: int, rng: np.random.Generator) -> tuple
     basis = None
     if width > 1.5 * count:  # Rows lean to the leading axes, so one power step from them goes far.
         start = centred[:count] + rng.standard_normal((count, width), np.float32) * 2**-12
-        basis = _orthonormal((centred @ start.T).T @ centred)
-        centred = centred @ basis.T
-    variances, vectors = np.linalg.eigh(centred.T @ centred)
+        basis = _orthonormal(
+            _sum_over_rows(lambda rows: (rows @ start.T).T @ rows, centred, 2 * count, n_jobs)
+        )
+
+    def scatter(rows: Array) -> Array:
+        rows = rows if basis is None else rows @ basis.T
+        return rows.T @ rows
+
+    variances, vectors = np.linalg.eigh(_sum_over_rows(scatter, centred, count, n_jobs))
     axes = np.ascontiguousarray(vectors[:, ::-1][:, :count].T)
     return axes if basis is None else axes @ basis, float(variances[-count:].sum()) / total
 

@@ -101,13 +101,13 @@ def _shape_head(survey: Survey, axes: Array, rng: np.random.Generator) -> Head:
 
 
 def _choose_head(
-    survey: Survey, sample: Array, to_beat: float, rng: np.random.Generator
+    survey: Survey, sample: Array, to_beat: float, rng: np.random.Generator, n_jobs: int | None
 ) -> Head | None:
     count, width = survey.rows, survey.width
     with one_blas_thread():
         # Axes cost more than their number, so wide rows first try whether a few are enough.
         for most in (3 * width // 4,) if width <= 400 else (160, min(width // 2, 640)):
-            axes, variance = principal_axes(sample, most, rng)
+            axes, variance = principal_axes(sample, most, rng, n_jobs)
             costs = _head_costs(survey, axes)
             size = min(costs, key=costs.__getitem__)
             if (
@@ -128,7 +128,12 @@ def _cluster_count(count: int, width: int, norm: Norm) -> int:
 
 
 def _plan(
-    rows: Array, metric: Metric, space: Space, algorithm: str, rng: np.random.Generator
+    rows: Array,
+    metric: Metric,
+    space: Space,
+    algorithm: str,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> tuple[str, Filter, Head | None]:
     count, width, auto = len(rows), len(space.centre), algorithm == "auto"
     kind, head = default_filter(metric.norm), None
@@ -148,7 +153,7 @@ def _plan(
             cost = 0.85 * (cost + _placing_cost(survey, width))
         if algorithm != "brute" and count >= _FEWEST_FOR_HEAD:
             sample = sample_points(rows, metric, space, min(max(count // 24, 1024), 4096), rng)
-            head = _choose_head(survey, sample[:, :width], cost, rng)
+            head = _choose_head(survey, sample[:, :width], cost, rng, n_jobs)
         kind = whole if head is None else kind
     if auto:
         # Clusters repay their making if they rule rows out, or meet the near ones first.
@@ -182,7 +187,7 @@ def build_structure(
         lowest = lowest_copies(next_copy)
         rows = frozen(rows.take(lowest, axis=0))
     space = fit_space(rows, metric)
-    algorithm, kind, head = _plan(rows, metric, space, settings.algorithm, rng)
+    algorithm, kind, head = _plan(rows, metric, space, settings.algorithm, rng, n_jobs)
     engine: Tree | Cells
     if algorithm == "kmeans":
         clusters = settings.n_clusters or _cluster_count(len(rows), rows.shape[1], metric.norm)

@@ -37,7 +37,8 @@ def test_the_choice_follows_the_data_and_stays_within_the_memory_bound(make, exp
 
 @pytest.mark.parametrize("offset", [0, 30])
 def test_a_small_far_group_gets_a_finer_head(offset):
-    X = normal(30_000, 200) / np.arange(1, 201) + offset * (np.arange(30_000) % 50 == 0)[:, None]
+    X = normal(30_000, 200) / np.arange(1, 201) ** 0.8
+    X[::50] += offset
     index = Index(X)
     head = index._rows.snapshot.indexed[0].searcher.structure.engine.head
     assert head.short == (HAS_AVX2 and not offset)

@@ -263,3 +263,28 @@ def test_bad_settings_raise_and_keep_the_fitted_model(settings, fit, message):
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@both
+@pytest.mark.parametrize("cv", [None, 2])
+@pytest.mark.parametrize("effort", [{"recall": 0.9}, {"n_probe": 2}])
+def test_an_effort_holds_for_every_search(chooser, cv, effort, monkeypatch):
+    X, calls, query = np.random.default_rng(0).normal(size=(200, 3)), [], Index.query
+
+    def spy(self, Q, k, n_probe=None, recall=None):
+        calls.append({"n_probe": n_probe, "recall": recall})
+        return query(self, Q, k, n_probe, recall)
+
+    monkeypatch.setattr(Index, "query", spy)
+    chooser(5, cv=cv, **effort).fit(X, (X[:, 0] > 0).astype(int)).predict(X)
+    assert calls == [{"n_probe": None, "recall": None} | effort] * ((cv or 1) + 1)
+
+
+@both
+def test_a_pickle_without_an_effort_is_exact(chooser):
+    X, y = [[0], [1], [5], [6]], [0, 0, 1, 1]
+    model = chooser(2).fit(X, y)
+    del model.n_probe, model.recall
+    loaded = pickle.loads(pickle.dumps(model))
+    assert loaded.get_params() == chooser(2).get_params()
+    assert loaded.fit(X, y).predict(X).tolist() == y

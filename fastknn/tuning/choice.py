@@ -40,6 +40,8 @@ class _Chooser(MultiOutputMixin, BaseEstimator):
     cv: Any
     scoring: Any
     verbose: bool
+    n_probe: int | None = None  # Pickles of format version 1 may lack these two.
+    recall: float | None = None
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
         """Score every candidate, and keep the first best one, fitted on all rows.
@@ -202,6 +204,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Chooser):
     bandwidth, tie_break
         As for `KNeighborsClassifier`. They hold for every candidate.
     {search}
+    {effort}
 
     Attributes
     ----------
@@ -234,6 +237,8 @@ class KNeighborsClassifierCV(ClassifierMixin, _Chooser):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())
@@ -261,6 +266,7 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
     bandwidth
         As for `KNeighborsRegressor`. They hold for every candidate.
     {search}
+    {effort}
 
     Attributes
     ----------
@@ -292,6 +298,8 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         n_clusters: int | None = None,
+        n_probe: int | None = None,
+        recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
         self._keep(locals())

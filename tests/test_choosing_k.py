@@ -142,14 +142,6 @@ def test_a_scorer_without_sample_weight_is_used_with_a_warning():
         assert model.fit(X, VALUES, sample_weight=ROW_WEIGHTS).best_score_ == 3
 
 
-def test_a_k_that_leaves_some_row_without_weight_cannot_win():
-    rows, weights = [[0], [1], [3], [10], [11]], [1, 0, 1, 1, 1]
-    with pytest.warns(UserWarning, match="1 of 3 candidates score NaN"):
-        model = KNeighborsClassifierCV(3, "uniform").fit(rows, list("aaabb"), sample_weight=weights)
-    assert model.best_params_["n_neighbors"] == 2
-    assert model.cv_results_["rank_test_score"].tolist() == [3, 1, 1]
-
-
 @pytest.mark.parametrize("scoring", [None, "f1_macro"])
 def test_one_search_a_fold(scoring, monkeypatch):
     searches, query = [], Index.query
@@ -277,7 +269,9 @@ def test_an_effort_holds_for_every_search(chooser, cv, effort, monkeypatch):
 
     monkeypatch.setattr(Index, "query", spy)
     chooser(5, cv=cv, **effort).fit(X, (X[:, 0] > 0).astype(int)).predict(X)
-    assert calls == [{"n_probe": None, "recall": None} | effort] * ((cv or 1) + 1)
+    assert (
+        calls == [{"n_probe": None, "recall": None} | effort] * 3
+    )  # Two folds, or a look for copies and one.
 
 
 @both

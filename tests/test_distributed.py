@@ -269,3 +269,27 @@ def test_a_worker_killed_during_a_query(client, tmp_path):
     local = fastknn.KNeighborsClassifier(weights=die_once).fit(X, LABELS)
     assert_identical(found, local.predict_proba(Q))
     assert_identical(model.kneighbors(Q), local.kneighbors(Q))
+
+
+@pytest.mark.parametrize("voters", [slice(None, None, 3), slice(300, 303)])
+def test_weightless_rows_take_no_places(voters):
+    weights = np.zeros(600)
+    weights[voters] = WEIGHTS[voters]
+    for name, y, options in [
+        ("KNeighborsRegressor", VALUES, {"weights": "gaussian"}),
+        ("KNeighborsClassifier", LABELS, {"class_weight": {"ant": 0}}),
+        ("KNeighborsClassifier", LABELS, {"class_weight": "balanced"}),
+    ]:
+        local = getattr(fastknn, name)(**options).fit(X, y, weights)
+        model = getattr(spread, name)(**options).fit(da.from_array(X, UNEVEN), y, weights)
+        for queries in (Q, None):
+            assert_identical(model.predict(queries), local.predict(queries))
+        assert_identical(model.kneighbors(Q), local.kneighbors(Q))
+    with pytest.raises(ValueError, match="all weights at zero"):
+        model.fit(da.from_array(X), y, 0 * weights)
+
+
+@pytest.mark.parametrize("value", [np.nan, "text"])
+def test_an_error_names_the_bad_column(value):
+    with pytest.raises(ValueError, match="column 'town'"):
+        spread.NearestNeighbors(1).fit(pd.DataFrame({"age": [1], "town": [value]}))

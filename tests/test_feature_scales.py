@@ -132,7 +132,7 @@ def test_a_random_splitter_is_drawn_once():
 
 @pytest.mark.parametrize(("cv", "count", "folds"), [(None, 1000, 1), (None, 150, 4), (5, 1000, 5)])
 def test_large_data_is_sampled(cv, count, folds):
-    splits = sampled_splits(KNN, cv, *table(count), None, 110, 100, np.random.default_rng(0))
+    splits = sampled_splits(KNN, cv, *table(count), {}, 110, 100, np.random.default_rng(0))
     assert [len(train) for train, _ in splits] == [110] * folds
     assert len(np.unique([test for _, test in splits])) == 100
     assert not any(np.isin(test, train).any() for train, test in splits)

@@ -9,8 +9,10 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from fastknn.estimators.validation import naming_bad_column
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import as_matrix
+from fastknn.search.frames import raise_for_bad_column
 
 
 def sized(values: Any, name: str, convert: Callable[[Any], Array]) -> Any:
@@ -25,9 +27,18 @@ def sized(values: Any, name: str, convert: Callable[[Any], Array]) -> Any:
 
 def sized_matrix(X: Any) -> Any:
     """`sized`, for rows or queries."""
-    matrix = sized(X, "X", lambda values: as_matrix(values, "X"))
+    matrix = sized(X, "X", _local_matrix)
     if matrix.ndim != 2:
         raise ValueError(f"X must be 2-D, one row a point, but has shape {matrix.shape}")
+    return matrix
+
+
+def _local_matrix(X: Any) -> Array:
+    """`X` as an array. A frame's values are checked here, as the workers get no column names."""
+    with naming_bad_column(X):
+        matrix = as_matrix(X, "X")
+    if hasattr(X, "columns") and not np.isfinite(matrix).all():
+        raise_for_bad_column(X, "X")
     return matrix
 
 

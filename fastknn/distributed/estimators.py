@@ -20,10 +20,9 @@ from fastknn.distributed.blocks import (
 from fastknn.distributed.shards import Shards
 from fastknn.estimators import routing
 from fastknn.estimators.labels import as_targets
-from fastknn.estimators.targets import (
-    with_class_weights,
-)
-from fastknn.estimators.weighting import check_weighting, checked_sample_weight
+from fastknn.estimators.scoring import AccuracyMixin
+from fastknn.estimators.targets import with_class_weights
+from fastknn.estimators.weighting import ALL_WEIGHTLESS, check_weighting, checked_sample_weight
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import check_count, check_result_size
 from fastknn.search.options import checked_settings
@@ -152,9 +151,13 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
 
     def _keep(self, X: Any, shards: Shards) -> Self:
         """Wait for `shards`, and only then become their model."""
-        algorithms = list(shards.each(tasks.engine))
+        algorithms, voters = zip(*shards.each(tasks.engine_and_voters), strict=True)
+        shards.n_voters = sum(voters)
+        if not shards.n_voters:
+            raise ValueError(ALL_WEIGHTLESS)
         validate_data(self, X, skip_check_array=True)
-        self._shards, self.algorithms_, self.n_samples_fit_ = shards, algorithms, sum(shards.sizes)
+        self._shards, self.algorithms_ = shards, list(algorithms)
+        self.n_samples_fit_ = sum(shards.sizes)
         return self
 
 
@@ -201,12 +204,11 @@ class _Predictor(_Sharded):
     def _predict(self, X: Any, combine: tasks.Combine, examples: Sequence[Array]) -> Sequence[Any]:
         Q, k = self._checked(X)
         check_weighting(self.weights, self.bandwidth)
-        return self._shards.query(
-            Q, k, partial(tasks.vote, self.weights, self.bandwidth, combine), examples
-        )
+        vote = partial(tasks.vote, self.weights, self.bandwidth, combine)
+        return self._shards.query(Q, k, vote, examples, voting=True)
 
 
-class KNeighborsClassifier(ClassifierMixin, _Predictor):
+class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
     """Classify by a vote among the k nearest of rows that are spread over a Dask cluster.
 
     Parameters
@@ -251,7 +253,7 @@ class KNeighborsClassifier(ClassifierMixin, _Predictor):
         X : Dask array of shape (n_samples, n_features)
         y : Dask array or array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : Dask array or array-like of shape (n_samples,), optional
-            Multiplies each row's vote.
+            Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
         check_weighting(self.weights, self.bandwidth)
         self._nearest_wins()
@@ -329,11 +331,13 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
         X : Dask array of shape (n_samples, n_features)
         y : Dask array or array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : Dask array or array-like of shape (n_samples,), optional
-            Multiplies each row's vote.
+            Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
         check_weighting(self.weights, self.bandwidth)
         y = _sized_targets(y)
-        self._keep(X, self._shard(X, tasks.read_values, y, sample_weight))
+        self._keep(
+            X, self._shard(X, tasks.read_values, y, sample_weight).updated(tasks.with_voters)
+        )
         self._outputs = y.shape[1:]
         return self
 

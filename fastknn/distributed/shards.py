@@ -15,6 +15,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from fastknn.distributed.blocks import check_length, chunk_sizes, cut, row_blocks, spans
+from fastknn.estimators.places import first_kept
 from fastknn.estimators.routing import Search
 from fastknn.kernels.jit import Array
 from fastknn.search.select import select_nearest
@@ -32,11 +33,17 @@ class Shard:
     index: Search
     first: int  # The global number of its first row.
     targets: Any  # `Targets`, or None without supervision.
+    voters: Search | None = None  # `index` less the rows of weight zero, if there are any.
 
     def __sizeof__(self) -> int:
         """By this Dask knows to bring queries to the shard, and when to spill it."""
         columns = (self.targets.y, self.targets.sample_weight) if self.targets else ()
-        return sys.getsizeof(self.index) + sum(c.values.nbytes for c in columns if c)
+        indexes = sum(sys.getsizeof(index) for index in (self.index, self.voters) if index)
+        return indexes + sum(c.values.nbytes for c in columns if c)
+
+    @property
+    def voting_index(self) -> Search:
+        return self.index if self.voters is None else self.voters
 
 
 class Neighbors(NamedTuple):
@@ -54,9 +61,13 @@ class Neighbors(NamedTuple):
         return Neighbors(*parts)
 
 
-def _search(k: int, size: int, queries: Any, shard: Shard) -> Neighbors:
+def _search(k: int, size: int, voting: bool, queries: Any, shard: Shard) -> Neighbors:
     check_length(queries, size, "X")
-    distances, rows = shard.index.query(queries, min(k, len(shard.index)))
+    index = shard.voting_index if voting else shard.index
+    if len(index):
+        distances, rows = index.query(queries, min(k, len(index)))
+    else:
+        distances, rows = np.empty((size, 0)), np.empty((size, 0), np.int64)
     values = weights = None
     if targets := shard.targets:
         values = targets.y.values[rows]
@@ -76,10 +87,14 @@ def _own_rows(span: slice, shard: Shard) -> Array:
     return shard.index.data[span]
 
 
-def _without_own(span: slice, found: Neighbors) -> Neighbors:
-    keep = found.rows != np.arange(span.start, span.stop)[:, None]
-    keep[keep.all(axis=1), -1] = False
-    return found.taken(keep.nonzero()[1].reshape(len(keep), -1))
+def _fill_places(k: int, own: slice | None, found: Neighbors) -> Neighbors:
+    """Exactly `k` places a query, none of them for its `own` row."""
+    if own is None:
+        keep = np.ones(found.rows.shape, bool)
+    else:
+        keep = found.rows != np.arange(own.start, own.stop)[:, None]
+    distances, positions = first_kept(found.distances, keep, k)
+    return found.taken(positions)._replace(distances=distances)
 
 
 class Shards:
@@ -88,6 +103,7 @@ class Shards:
     def __init__(self, shards: Sequence[Delayed], sizes: Sequence[int], row_bytes: int) -> None:
         self.persisted: Sequence[Delayed] = dask.persist(*shards)
         self.sizes, self.row_bytes = sizes, row_bytes
+        self.n_voters = sum(sizes)  # The rows that have weight.
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a fitted distributed model lives on its cluster, and cannot be pickled")
@@ -107,11 +123,13 @@ class Shards:
         k: int,
         finish: Callable[[Neighbors], Sequence[Array]],
         examples: Sequence[Array],
+        voting: bool = False,
     ) -> Sequence[Any]:
         """The arrays that `finish` makes of the `k` neighbours of each query.
 
         `Q` is `sized`, or None for each training row but itself. The results are like `examples`
-        but for their length, and are lazy unless `Q` is a NumPy array.
+        but for their length, and are lazy unless `Q` is a NumPy array. With `voting`, rows of
+        weight zero are not neighbours.
         """
         token = uuid.uuid4().hex
         graph: dict[Any, Any] = {}
@@ -133,13 +151,15 @@ class Shards:
         ]
         wanted, answers = k + (Q is None), []
         for key, size, span in zip(keys, sizes, spans(sizes), strict=True):
-            search, merge = partial(_search, wanted, size), partial(_merge, wanted)
+            search, merge = partial(_search, wanted, size, voting), partial(_merge, wanted)
             found = [task("search", search, key, shard.key) for shard in self.persisted]
             while len(found) > 1:
                 groups = spans(cut(len(found), MERGED_AT_ONCE))
                 found = [task("merge", merge, *found[group]) for group in groups]
-            if Q is None:
-                found = [task("others", partial(_without_own, span), *found)]
+            if Q is None or k > self.n_voters:
+                found = [
+                    task("fill", partial(_fill_places, k, span if Q is None else None), *found)
+                ]
             answers.append(task("finish", finish, *found))
 
         name = f"fastknn-query-{token}"

@@ -13,6 +13,7 @@ from fastknn.estimators.aggregation import average, class_shares, elect
 from fastknn.estimators.labels import encode_labels, merge_classes, real_targets
 from fastknn.estimators.routing import Search
 from fastknn.estimators.targets import Column, Targets, new_targets, with_classes
+from fastknn.estimators.voters import Voters
 from fastknn.estimators.weighting import Votes, weigh
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import as_matrix
@@ -46,8 +47,13 @@ def build_shard(
     return Shard(build(rows), span.start, targets)
 
 
-def engine(shard: Shard) -> str:
-    return shard.index.algorithm_
+def engine_and_voters(shard: Shard) -> tuple[str, int]:
+    return shard.index.algorithm_, len(shard.voting_index)
+
+
+def with_voters(shard: Shard) -> Shard:
+    """`shard`, with an index of the rows that have weight. Its class weights must be known."""
+    return dataclasses.replace(shard, voters=Voters().updated(shard.index, shard.targets).search)
 
 
 def class_counts(shard: Shard) -> list[tuple[Array, Array]]:
@@ -71,7 +77,7 @@ def class_totals(each_counts: Sequence[list[tuple[Array, Array]]], n_rows: int) 
 def renumber(classes: list[Array], class_weights: list[Array], shard: Shard) -> Shard:
     """`shard`, with its labels numbered among the `classes` of all shards."""
     targets = with_classes(shard.targets, classes)._replace(class_weights=class_weights)
-    return dataclasses.replace(shard, targets=targets)
+    return with_voters(dataclasses.replace(shard, targets=targets))
 
 
 def distances_and_rows(found: Neighbors) -> list[Array]:

@@ -6,20 +6,22 @@ import numbers
 import os
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.base import BaseEstimator
 from sklearn.neighbors import BallTree, KDTree, sort_graph_by_row_values
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.neighbors._base import NeighborsBase as AnyNeighbors
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from fastknn.estimators import routing
 from fastknn.estimators.pairwise import PairwiseSearch
 from fastknn.estimators.routing import Search
 from fastknn.estimators.targets import Targets, joined
+from fastknn.estimators.validation import naming_bad_column, validated
+from fastknn.estimators.voters import Voters
 from fastknn.search.checks import as_matrix
 from fastknn.search.index import Index
 from fastknn.search.options import check_effort, checked_radii, checked_settings
@@ -49,9 +51,21 @@ class Model(NamedTuple):
                 error.args = (re.sub(r"\bQ\b", "X", str(error)),)
             raise
 
+    def voting(self) -> "Model":
+        """This model with a search that lacks the rows of weight zero: itself, if none has it."""
+        if not self.targets.weighted:
+            return self
+        voters = self.cache.get("voters", Voters()).updated(self.search, self.targets)
+        self.cache["voters"] = voters
+        return self if voters.search is None else self._replace(search=voters.search)
 
-class NeighborsBase(MultiOutputMixin, BaseEstimator):
-    """Base of the estimators. Subclasses declare the parameters, and read their targets."""
+
+class NeighborsBase(BaseEstimator):
+    """Base of the estimators. Subclasses declare the parameters, and read their targets.
+
+    Each public class also inherits from scikit-learn's of the same name, since other libraries
+    test for that. It comes last among the bases, so that its fitting and searching never run.
+    """
 
     algorithm: str
     leaf_size: int
@@ -62,6 +76,13 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     n_clusters: int | None
     random_state: Any
     n_features_in_: int
+
+    # What scikit-learn reads from a fitted estimator. It can use none of our engines.
+    _fit_method, _tree = "brute", None
+
+    @property
+    def _fit_X(self) -> Any:
+        return self._fitted().search.data
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as the parameters."""
@@ -110,34 +131,41 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             raise TypeError(
                 f"X in {X.format!r} format is not supported due to its handling of explicit zeros"
             )
-        finite = "allow-nan" if self.metric == "nan_euclidean" else issparse(X) or not indexed
+        # A frame is checked here, while its columns still have names.
+        checks_values = issparse(X) or hasattr(X, "columns") or not indexed
+        finite = "allow-nan" if self.metric == "nan_euclidean" else checks_values
         try:
-            X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
+            checked = validated(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
         except ValueError as error:
             if not re.search(r"\bX\b", str(error)):
                 error.args = (f"X is not valid. {error}",)
             raise
         if precomputed:
-            check_non_negative(X, "precomputed distance matrix.")
-        if not issparse(X):
-            return as_matrix(X, "X")
-        return sort_graph_by_row_values(X, copy=True) if precomputed else X
+            check_non_negative(checked, "precomputed distance matrix.")
+        if issparse(checked):
+            return sort_graph_by_row_values(checked, copy=True) if precomputed else checked
+        with naming_bad_column(X, finite == "allow-nan"):
+            return as_matrix(checked, "X")
 
     def _prepare(self, X: Any) -> tuple[Model, Any]:
         """The model that answers a call, and its checked queries. None stays None."""
-        model = self._fitted()
-        model.search.n_jobs = self.n_jobs
-        if X is None:
-            return model, None
+        model, Q = self._fitted(), None
         if X is self:  # The training rows, each a neighbour of itself.
-            return model, model.search.data
-        Q = self._checked(X)
-        if type(Q) is np.ndarray or isinstance(model.search, PairwiseSearch):
-            return model, Q
+            Q = model.search.data
+        elif X is not None:
+            Q = self._checked(X)
+            if not (type(Q) is np.ndarray or isinstance(model.search, PairwiseSearch)):
+                model = self._for_sparse_queries(model)
+        model.search.n_jobs = self.n_jobs
+        return model, Q
+
+    def _for_sparse_queries(self, model: Model) -> Model:
         if self.algorithm in routing.TREES:
             raise ValueError(f"{self.algorithm} does not take a sparse X: use algorithm='brute'")
         routing.check_sparse_metric(self.effective_metric_)
-        return model._replace(search=self._scan_of(model.search.data)), Q
+        if "scan" not in model.cache:
+            model.cache["scan"] = model._replace(search=self._scan_of(model.search.data), cache={})
+        return model.cache["scan"]
 
     def _scan_of(self, rows: Any) -> PairwiseSearch:
         metric, params = self.effective_metric_, self.effective_metric_params_
@@ -153,8 +181,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             raise
 
     def _fit(self, X: Any, read_targets: ReadTargets | None = None) -> Self:
-        if isinstance(X, NeighborsBase):
-            X = X._fitted().search.data
+        if isinstance(X, AnyNeighbors):
+            check_is_fitted(X)
+            X = X._fit_X
         elif isinstance(X, BallTree | KDTree):
             X = np.asarray(X.data)
         with self._all_or_nothing():
@@ -174,20 +203,29 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if "_model" not in vars(self):
             return self._fit(X, read_targets)
         X = self._checked(X)
-        with self._locks[os.getpid()]:
-            search, size, targets, _ = self._model
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            search, size, targets, cache = self._model
+            voters = cache.get("voters", Voters())
             if read_targets and targets:
-                more = _read(read_targets, size, X)
-                targets = self._finish(joined(targets, more), False)
-            if isinstance(search, PairwiseSearch):
-                search = search.grown(routing.owned(X, self.effective_metric_))
-            elif issparse(X):
-                raise ValueError("X is sparse, but the model was fitted on dense rows")
-            else:
-                search = copy.copy(search)
-                search.add(X)
-            self._publish(Model(search, len(search), targets, {}))
+                weightless = targets.weightless_classes()
+                targets = self._finish(joined(targets, _read(read_targets, size, X)), False)
+                if targets.weightless_classes() != weightless:
+                    voters = Voters()
+            search = self._grown(search, X)
+            if voters.search is not None:
+                voters = voters._replace(search=self._grown(voters.search, X))
+            self._publish(Model(search, len(search), targets, {"voters": voters}))
         return self
+
+    def _grown(self, search: Search, X: Any) -> Search:
+        """A new search, with the rows of `search` and then those of `X`."""
+        if isinstance(search, PairwiseSearch):
+            return search.grown(routing.owned(X, self.effective_metric_))
+        if issparse(X):
+            raise ValueError("X is sparse, but the model was fitted on dense rows")
+        search = copy.copy(search)
+        search.add(X)
+        return search
 
     def _finish(self, targets: Targets, first: bool) -> Targets:
         """A subclass's last say on all of its targets, in `fit` if `first`."""
@@ -195,7 +233,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _start(self, search: Search, targets: Targets | None) -> None:
         # Changes take turns. A forked child gets its own lock, as it may inherit a held one.
-        self._locks: dict[int, Any] = defaultdict(threading.Lock)
+        self._locks: dict[int, Any] = {}
         self._publish(Model(search, len(search), targets, {}))
 
     def _publish(self, model: Model) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn import neighbors
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
@@ -14,6 +14,7 @@ from fastknn.estimators.aggregation import class_shares, elect
 from fastknn.estimators.base import Model, NeighborsBase, can_grow
 from fastknn.estimators.labels import encode_labels
 from fastknn.estimators.public import public
+from fastknn.estimators.scoring import AccuracyMixin
 from fastknn.estimators.supervised import KNeighborsPredictor, RadiusNeighborsPredictor
 from fastknn.estimators.targets import Targets, new_targets, with_class_weights, with_classes
 from fastknn.estimators.weighting import Votes
@@ -35,7 +36,7 @@ def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: i
     return with_classes(targets, [encode_labels(some)[0][0] for some in declared])
 
 
-class _Classifier(ClassifierMixin, NeighborsBase):
+class _Classifier(AccuracyMixin, NeighborsBase):
     def _decoded(self, targets: Targets, values: Array) -> Array:
         if values.ndim == 1:
             return targets.classes[0].take(values)
@@ -57,14 +58,9 @@ class _Classifier(ClassifierMixin, NeighborsBase):
         self.outputs_2d_ = model.targets.y.values.ndim == 2
         self.classes_ = model.targets.classes if self.outputs_2d_ else model.targets.classes[0]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
 
 @public
-class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
+class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighborsClassifier):
     """Classify by a vote among the k nearest training rows.
 
     Parameters
@@ -124,7 +120,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array-like of shape (n_samples,), optional
-            Multiplies each row's vote. It never changes which rows are neighbours.
+            Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
         return self._fit(X, functools.partial(_read_labels, X, y, sample_weight, None))
 
@@ -183,7 +179,9 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor):
 
 
 @public
-class RadiusNeighborsClassifier(_Classifier, RadiusNeighborsPredictor):
+class RadiusNeighborsClassifier(
+    _Classifier, RadiusNeighborsPredictor, neighbors.RadiusNeighborsClassifier
+):
     """Classify by a vote among the training rows within a radius.
 
     Parameters

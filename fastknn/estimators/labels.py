@@ -21,6 +21,12 @@ def as_targets(y: Any) -> Array:
     if np.ma.is_masked(y):
         raise ValueError("y contains masked values")
     values = np.asarray(y)
+    if values.dtype.kind in "US" and not hasattr(y, "dtype"):
+        # NumPy turns all of a list into text if it holds any, NaN and numbers too.
+        items = np.asarray(y, object)
+        text = str if values.dtype.kind == "U" else bytes
+        if not all(issubclass(kind, text) for kind in set(map(type, items.flat))):
+            values = items
     if values.ndim not in (1, 2) or values.shape[1:] == (0,):
         raise ValueError(f"y must be 1-D, or 2-D with one column an output, not {values.shape}")
     if values.dtype.kind == "c":
@@ -85,6 +91,10 @@ def _sorted_classes(values: Array) -> tuple[Array, Array]:
         ranks = classes.searchsorted(values).astype(np.int32)
     except TypeError as error:
         raise ValueError(f"y contains missing values (NaN) or mixed types: {error}") from error
+    if classes.dtype.kind == "O" and all(isinstance(c, numbers.Real | np.bool_) for c in classes):
+        # scikit-learn's metrics refuse predictions that are numbers in an object array.
+        narrowed = np.array(classes.tolist())
+        classes = narrowed if narrowed.tolist() == classes.tolist() else classes
     floats = classes if classes.dtype.kind == "f" else None
     if classes.dtype.kind == "O":
         floats = np.array([c for c in classes if c is None or isinstance(c, float)], np.float64)

@@ -67,7 +67,8 @@ n_neighbors : int or sequence of int, default=30
 weights : sequence, default=("uniform", "distance", "gaussian")
     The weightings to try, by name or as callables.
 cv : int, splitter or iterable of splits, optional
-    As in scikit-learn. By default leave-one-out, scored once on the pooled predictions.""",
+    As in scikit-learn. By default each row is left out with its copies, and the pooled
+    predictions are scored once.""",
     "choice": """\
 best_params_, best_score_, best_index_, cv_results_, n_splits_
     As in `GridSearchCV`, without the timings. The first best candidate wins.

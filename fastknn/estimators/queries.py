@@ -8,6 +8,7 @@ from sklearn import get_config
 
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.pairwise import kept
+from fastknn.estimators.places import kept_neighbors
 from fastknn.estimators.weighting import query_numbers
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import check_count
@@ -98,16 +99,9 @@ class KNeighborsMixin(NeighborsBase):
 
     def _nearest(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
         if Q is None and not isinstance(model.search, Index):
-            return self._nearest_others(model, np.arange(model.size), k)
+            distances, rows = self._nearest(model, model.search.data, k + 1)
+            return kept_neighbors(distances, rows, rows != np.arange(model.size)[:, None], k)
         return model.ask(model.search.query, Q, k, self.n_probe, self.recall)
-
-    def _nearest_others(self, model: Model, own: Array, k: int) -> tuple[Array, Array]:
-        """The neighbours of the training rows `own`, each without itself."""
-        queries = model.search.data if len(own) == model.size else model.search.data[own]
-        distances, rows = self._nearest(model, queries, k + 1)
-        keep = rows != own[:, None]
-        keep[keep.all(axis=1), -1] = False
-        return distances[keep].reshape(-1, k), rows[keep].reshape(-1, k)
 
 
 class RadiusNeighborsMixin(NeighborsBase):

@@ -5,12 +5,13 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
 from fastknn.estimators import spread
 from fastknn.estimators.aggregation import average
 from fastknn.estimators.base import Model, can_grow
+from fastknn.estimators.copies import find_copy_groups, nearest_outside
 from fastknn.estimators.labels import real_targets
 from fastknn.estimators.public import public
 from fastknn.estimators.queries import query_count
@@ -31,7 +32,7 @@ def _read_values(X: Any, y: Any, sample_weight: Any, first_row: int) -> Targets:
 
 
 @public
-class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
+class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
     """Predict the weighted mean, and the spread, of the k nearest training rows' targets.
 
     Parameters
@@ -82,7 +83,7 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array-like of shape (n_samples,), optional
-            Multiplies each row's vote. It never changes which rows are neighbours.
+            Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
         return self._fit(X, functools.partial(_read_values, X, y, sample_weight))
 
@@ -163,7 +164,8 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """A range around each prediction, wider where the neighbours disagree.
 
-        The first call calibrates the widths on leave-one-out errors of sampled training rows.
+        The first call calibrates the widths on the errors of sampled training rows, each
+        predicted without itself and its copies.
 
         Parameters
         ----------
@@ -190,22 +192,24 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
 
     def _calibrate(self, model: Model) -> spread.Calibration:
         targets, k = model.targets, self._checked_k(model, None)
-        sample = np.flatnonzero(targets.row_weights(np.arange(model.size)))
+        sample = voters = np.flatnonzero(targets.row_weights(np.arange(model.size)))
         if len(sample) > CALIBRATION_ROWS:
             # A fixed seed, since exact results must not depend on `random_state`.
             sample = np.sort(np.random.default_rng(0).choice(sample, CALIBRATION_ROWS, False))
+        nearest = self._leaving_one_out(model, k)
+        # Too wide an interval keeps its promise, so allow for new rows that have no equals.
+        groups = find_copy_groups(nearest, voters, targets.y.values, wanted=sample, off_grid=True)
         errors, stds = [], []
         for own in np.array_split(sample, min(len(sample), 1 + len(sample) * k // BATCH_NEIGHBORS)):
-            distances, rows = self._nearest_others(model, own, k)
-            # Rows whose neighbours all weigh zero have no prediction to learn from.
-            usable = targets.row_weights(rows.ravel()).reshape(rows.shape).any(axis=1)
+            distances, rows = nearest_outside(nearest, groups, own, k)
+            usable = ~np.isnan(distances[:, 0])  # Others have no prediction to learn from.
             if usable.any():
                 votes = self._weigh(targets, distances[usable], rows[usable])
                 mean, std = self._mean_and_std(targets, slice(None), votes)
                 errors.append(np.abs(targets.y.values[own[usable]] - mean))
                 stds.append(std)
         if not errors:
-            raise ValueError("Intervals need training rows whose neighbours have some weight")
+            raise ValueError("Intervals need training rows that have neighbours with a vote")
         return spread.calibrate(np.concatenate(errors), np.concatenate(stds))
 
     def _mean(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
@@ -220,7 +224,7 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
 
 
 @public
-class RadiusNeighborsRegressor(RegressorMixin, RadiusNeighborsPredictor):
+class RadiusNeighborsRegressor(RadiusNeighborsPredictor, neighbors.RadiusNeighborsRegressor):
     """Predict the weighted mean of the targets of the training rows within a radius.
 
     Parameters

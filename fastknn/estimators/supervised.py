@@ -1,15 +1,19 @@
 """What classifiers and regressors share: weighted votes, batch by batch, and explaining them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from fastknn.estimators.base import Model, NeighborsBase
+from fastknn.estimators.copies import NearestOthers
+from fastknn.estimators.places import kept_neighbors
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, query_count
 from fastknn.estimators.targets import Targets
-from fastknn.estimators.weighting import Votes, check_weighting, weigh
-from fastknn.kernels.jit import Array
+from fastknn.estimators.weighting import ALL_WEIGHTLESS, Votes, check_weighting, weigh
+from fastknn.kernels.jit import Array, frozen
 
 BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
 
@@ -18,6 +22,11 @@ class Predictor(NeighborsBase):
     """Predicts from votes, which it gathers in batches so that memory stays bounded."""
 
     weights: Any
+
+    @property
+    def _y(self) -> Array:
+        """The targets or class numbers, under scikit-learn's name."""
+        return frozen(self._fitted().targets.y.values)
 
     def _votes(self, model: Model, Q: Any, count: int) -> Iterator[tuple[slice, Votes]]:
         """Consecutive spans of the `count` queries, each with its votes."""
@@ -61,10 +70,10 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
         """
         model, Q = self._prepare(X)
         targets = model.targets
-        distances, rows = self._nearest(model, Q, self._checked_k(model, Q))
+        distances, rows = self._nearest_voters(model, Q, self._checked_k(model, Q))
         weights = self._weigh(targets, distances, rows).lines()[1]
         found = self._decoded(targets, targets.y.values[rows.ravel()])
-        return {
+        columns = {
             "query": np.repeat(np.arange(len(rows)), rows.shape[1]),
             "row": rows.ravel(),
             "index": targets.names_of(rows.ravel()),
@@ -72,6 +81,8 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
             "share": (weights / weights.sum(axis=1, keepdims=True)).ravel(),
             "target": found if found.ndim == 1 else np.fromiter(found, object, len(found)),
         }
+        known = ~np.isnan(columns["distance"])
+        return columns if known.all() else {name: part[known] for name, part in columns.items()}
 
     def _decoded(self, targets: Targets, values: Array) -> Array:
         """Stored targets as the user gave them."""
@@ -84,8 +95,42 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
     def _finish(self, targets: Targets, first: bool) -> Targets:
         count = len(targets.y.values)
         if first and targets.weighted and not targets.row_weights(np.arange(count)).any():
-            raise ValueError("sample_weight and class_weight leave all weights at zero")
+            raise ValueError(ALL_WEIGHTLESS)
         return targets
+
+    def _nearest_voters(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
+        """`_nearest` among the rows that have weight. Empty places have distance NaN."""
+        voting = model.voting()
+        if voting is model:
+            return self._nearest(model, Q, k)
+        if Q is None:
+            return self._other_voters(model, np.arange(model.size), k)
+        distances, rows = self._nearest(voting, Q, min(k, _count_voters(voting)))
+        if rows.shape[1] == k:
+            return distances, rows
+        return kept_neighbors(distances, rows, np.ones(rows.shape, bool), k)
+
+    def _other_voters(self, model: Model, own: Array, k: int) -> tuple[Array, Array]:
+        """`_nearest_voters` of the training rows `own`, which ascend, each without itself."""
+        voting, data = model.voting(), model.search.data
+        if voting is model and len(own) == model.size > k:
+            return self._nearest(model, None, k)
+        queries = data if len(own) == model.size else data[own]
+        distances, rows = self._nearest(voting, queries, min(k + 1, _count_voters(voting)))
+        return kept_neighbors(distances, rows, rows != own[:, None], k)
+
+    def _leaving_one_out(self, model: Model, k: int) -> NearestOthers:
+        """`_other_voters` for any number of neighbours, of which only `k` have to exist."""
+        graph: Any = model.search.data if self.metric == "precomputed" else None
+        if not issparse(graph):
+            return partial(self._other_voters, model)
+        most = max(k, int(np.diff(graph.indptr).min()) - 1)
+
+        def within_graph(own: Array, count: int) -> tuple[Array, Array]:
+            distances, rows = self._other_voters(model, own, min(count, most))
+            return kept_neighbors(distances, rows, np.ones(rows.shape, bool), count)
+
+        return within_graph
 
     def _weigh(self, targets: Targets, distances: Array, rows: Array) -> Votes:
         by_row = targets.row_weights if targets.weighted else None
@@ -97,10 +142,16 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
         for part in range(parts):
             span = slice(count * part // parts, count * (part + 1) // parts)
             if Q is None and parts > 1:
-                found = self._nearest_others(model, np.arange(span.start, span.stop), k)
+                found = self._other_voters(model, np.arange(span.start, span.stop), k)
             else:
-                found = self._nearest(model, Q if parts == 1 else Q[span], k)
+                found = self._nearest_voters(model, Q if parts == 1 else Q[span], k)
             yield span, self._weigh(model.targets, *found)
+
+
+def _count_voters(voting: Model) -> int:
+    if not len(voting.search):
+        raise ValueError(ALL_WEIGHTLESS)
+    return len(voting.search)
 
 
 class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):

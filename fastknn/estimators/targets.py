@@ -35,7 +35,7 @@ class Targets(NamedTuple):
     sample_weight: Column | None
     row_names: Column | None  # The training frame's index, unless it is the row numbers.
     classes: list[Array]  # This and the next two have one array an output, or are empty.
-    counts: list[Array]
+    counts: list[Array]  # Of the rows in each class, but for those of sample weight zero.
     class_weights: list[Array]
 
     @property
@@ -50,6 +50,11 @@ class Targets(NamedTuple):
         for output, weights in enumerate(self.class_weights):
             found *= weights[_columns(self.y.values)[rows, output]]
         return found
+
+    def weightless_classes(self) -> list[set[Any]]:
+        """For each output, the classes of weight zero."""
+        pairs = zip(self.classes, self.class_weights, strict=False)
+        return [set(classes[weights == 0]) for classes, weights in pairs]
 
     def names_of(self, rows: Array) -> Array:
         return rows.copy() if self.row_names is None else np.asarray(self.row_names.values[rows])
@@ -87,7 +92,8 @@ def new_targets(
         X.index.dtype.kind == "i" and np.array_equal(X.index, np.arange(len(y)) + first_row)
     ):
         names = Column(X.index.copy(deep=True))
-    counts = [np.bincount(_columns(y)[:, at], minlength=len(c)) for at, c in enumerate(classes)]
+    counted = _columns(y if weights is None else y[weights.values > 0])
+    counts = [np.bincount(counted[:, at], minlength=len(c)) for at, c in enumerate(classes)]
     return Targets(Column(y), weights, names, classes, counts, [])
 
 
@@ -117,8 +123,10 @@ def joined(old: Targets, new: Targets) -> Targets:
         old = with_classes(old, new.classes)
         y, counts = y.copy(), []
         for output, known in enumerate(old.classes):
-            y[:, output] = known.searchsorted(new.classes[output])[y[:, output]]
-            counts.append(old.counts[output] + np.bincount(y[:, output], minlength=len(known)))
+            places = known.searchsorted(new.classes[output])
+            y[:, output] = places[y[:, output]]
+            counts.append(old.counts[output].copy())
+            counts[-1][places] += new.counts[output]
         old = old._replace(counts=counts)
     weights, names = old.sample_weight, old.row_names
     if weights or new.sample_weight:
@@ -136,8 +144,7 @@ def with_class_weights(targets: Targets, class_weight: Any, first: bool) -> Targ
     if class_weight is None:
         return targets._replace(class_weights=[])
     if isinstance(class_weight, str) and class_weight == "balanced":
-        rows = len(targets.y.values)
-        found = [rows / np.count_nonzero(n) / np.maximum(n, 1) for n in targets.counts]
+        found = [n.sum() / max(1, np.count_nonzero(n)) / np.maximum(n, 1) for n in targets.counts]
         return targets._replace(class_weights=found)
     tables = class_weight if isinstance(class_weight, list) else [class_weight]
     if len(tables) != len(targets.classes) or not all(isinstance(t, Mapping) for t in tables):

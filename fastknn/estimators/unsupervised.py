@@ -3,10 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators.base import NeighborsBase, can_grow
+from fastknn.estimators.base import AnyNeighbors, NeighborsBase, can_grow
 from fastknn.estimators.public import public
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, check_mode
 
@@ -30,7 +30,7 @@ class _Growing(_Unsupervised):
         return self._partial_fit(X)
 
 
-class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervised):
+class _Transformer(_Unsupervised):
     mode: str
 
     @property
@@ -43,7 +43,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Unsupervi
 
 
 @public
-class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Growing):
+class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Growing, neighbors.NearestNeighbors):
     """Find the k nearest training rows, or those within a radius.
 
     Parameters
@@ -85,7 +85,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Growing):
 
 
 @public
-class KNeighborsTransformer(_Transformer, KNeighborsMixin, _Growing):
+class KNeighborsTransformer(
+    _Transformer, KNeighborsMixin, _Growing, neighbors.KNeighborsTransformer
+):
     """Turn rows into the sparse graph of their k nearest training rows.
 
     Parameters
@@ -127,7 +129,9 @@ class KNeighborsTransformer(_Transformer, KNeighborsMixin, _Growing):
 
 
 @public
-class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
+class RadiusNeighborsTransformer(
+    _Transformer, RadiusNeighborsMixin, neighbors.RadiusNeighborsTransformer
+):
     """Turn rows into the sparse graph of the training rows within a radius.
 
     Parameters
@@ -166,14 +170,18 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
 
 
 def _fitted_on(X: Any, n_jobs: int | None, search: dict[str, Any], **metric: Any) -> Any:
-    if not isinstance(X, NeighborsBase):
-        return NearestNeighbors(n_jobs=n_jobs, **metric, **search).fit(X)
-    for name, value in (metric | search).items():
-        if not _same(value, getattr(X, name)):
-            raise ValueError(
-                f"Got {value!r} for {name}, but the estimator has {getattr(X, name)!r}"
-            )
-    return X
+    if isinstance(X, NeighborsBase):
+        _check_agrees(X, metric | search)
+        return X
+    if isinstance(X, AnyNeighbors):  # One of scikit-learn's, whose rows we index.
+        _check_agrees(X, metric)
+    return NearestNeighbors(n_jobs=n_jobs, **metric, **search).fit(X)
+
+
+def _check_agrees(estimator: Any, settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        if not _same(value, own := getattr(estimator, name)):
+            raise ValueError(f"Got {value!r} for {name}, but the estimator has {own!r}")
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -22,10 +22,11 @@ from fastknn.search.threads import run_spans
 RULES = {None: UNIFORM, "uniform": UNIFORM, "distance": DISTANCE, "gaussian": GAUSSIAN}
 # The default Gaussian width, as a share of the k-th distance. docs/prediction.md says why.
 GAUSSIAN_SHARE = 0.35
+ALL_WEIGHTLESS = "sample_weight and class_weight leave all weights at zero"
 _FAULTS = {
     NEGATIVE_DISTANCE: "The metric gave a negative distance: weights must be uniform or a callable",
-    NO_WEIGHT: "All neighbors of some sample have zero weights. Use more neighbors, or change "
-    "weights, sample_weight or class_weight.",
+    NO_WEIGHT: "Some query has no neighbors that vote: they all have zero weights, or lie at no "
+    "known distance (NaN).",
 }
 
 
@@ -84,18 +85,26 @@ def weigh(
 
     `distances` and `rows` have one line a query, nearest first, or are flat with `offsets`.
     `row_weights` has one value a training row, or is a function of row numbers.
-    A query whose neighbours all weigh zero raises a ValueError.
+    A neighbour at distance NaN has no vote, and a query with no votes raises a ValueError.
     """
+    # NaN sorts last in a line, and lies in no radius.
+    has_unknown = offsets is None and np.isnan(distances[:, -1]).any()
     if offsets is None:
         offsets = np.arange(0, rows.size + 1, rows.shape[1])
     votes = Votes(frozen(rows.ravel(), np.int64), None, frozen(offsets, np.int64))
-    if row_weights is None and weights in ("uniform", None):
+    if row_weights is None and weights in ("uniform", None) and not has_unknown:
         return votes
     check_weighting(weights, bandwidth)
     factors = None
     if row_weights is not None:
         look_up = row_weights if callable(row_weights) else row_weights.take
         factors = frozen(look_up(votes.rows), np.float64)
+    if has_unknown:
+        known = ~np.isnan(distances.ravel())
+        if not known[votes.offsets[:-1]].all():
+            raise ValueError(_FAULTS[NO_WEIGHT])
+        factors = frozen(known if factors is None else known * factors, np.float64)
+        distances = np.fmax.accumulate(distances, axis=1)  # A callable need not expect NaN.
     if callable(weights):
         weights, factors = "uniform", _called(weights, distances, votes.offsets, factors)
     flat, found = frozen(distances.ravel(), np.float64), np.empty(rows.size)

@@ -31,11 +31,7 @@ class Fold(NamedTuple):
     stored_train: Array  # Targets, or class numbers that hold for all folds; one column an output.
     stored_test: Array
     n_classes: int  # Of the output with the most.
-    leaves_one_out: bool  # Whether the test rows are the training rows.
-
-    @property
-    def most_neighbors(self) -> int:
-        return self.model.n_samples_fit_ - self.leaves_one_out
+    neighbors: tuple[Array, Array]  # Distances and rows, for the largest k that the fold allows.
 
 
 class _Found:
@@ -57,6 +53,10 @@ class _Replay(KNeighborsPredictor):
     def _prepare(self, X: Any) -> tuple[Model, Any]:
         return (self._fitted(), self._found) if X is self._asked else super()._prepare(X)
 
+    def _nearest_voters(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
+        search = self._nearest if isinstance(Q, _Found) else super()._nearest_voters
+        return search(model, Q, k)
+
     def _nearest(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
         if not isinstance(Q, _Found):
             return super()._nearest(model, Q, k)
@@ -76,18 +76,11 @@ class _ReplayRegressor(_Replay, KNeighborsRegressor):
 def score_candidates(fold: Fold, sizes: Array, weightings: Sequence[Any], scoring: Any) -> Array:
     """One line of scores for each k in `sizes`, and one column for each weighting.
 
-    A k scores NaN if the fold is too small for it, or if some query's neighbours all weigh zero.
+    A k scores NaN if the fold is too small for it.
     """
     scores = np.full((len(sizes), len(weightings)), np.nan)
-    usable = sizes <= fold.most_neighbors
-    if not usable.any():
-        return scores
-    queries = None if fold.leaves_one_out else fold.X
-    found = _Found(*fold.model.kneighbors(queries, int(sizes[usable].max())))
-    targets = fold.model._fitted().targets
-    if targets.weighted:
-        weightless = targets.row_weights(found.rows.ravel()).reshape(found.shape) == 0
-        usable &= sizes > np.logical_and.accumulate(weightless, axis=1).sum(axis=1).max()
+    found = _Found(*fold.neighbors)
+    usable = sizes <= found.shape[1]
     own = ("accuracy",) if is_classifier(fold.model) else ("r2", "neg_mean_squared_error")
     score = _by_kernel if scoring is None or scoring in own else _by_scorer
     if usable.any():

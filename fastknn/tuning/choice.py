@@ -2,7 +2,6 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -17,22 +16,24 @@ from sklearn.base import (
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from fastknn.estimators.base import NeighborsBase
 from fastknn.estimators.classification import KNeighborsClassifier
+from fastknn.estimators.copies import find_copy_groups, nearest_outside
 from fastknn.estimators.public import public
 from fastknn.estimators.regression import KNeighborsRegressor
+from fastknn.estimators.scoring import AccuracyMixin
 from fastknn.estimators.weighting import check_weighting
 from fastknn.kernels.jit import Array, frozen
 from fastknn.search.checks import check_count
 from fastknn.tuning.candidates import Fold, score_candidates
-from fastknn.tuning.splits import Split, draw_splits
+from fastknn.tuning.progress import progress_bar
+from fastknn.tuning.splits import Split, SplitterMixin, draw_splits
 
 _OWN_SETTINGS = ("n_neighbors", "weights", "cv", "scoring", "verbose")
 
 
-class _Chooser(MultiOutputMixin, BaseEstimator):
+class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
     _kind: Any  # The class of the model that is chosen.
     _keep = NeighborsBase._keep
     n_neighbors: Any
@@ -43,7 +44,9 @@ class _Chooser(MultiOutputMixin, BaseEstimator):
     n_probe: int | None = None  # Pickles of format version 1 may lack these two.
     recall: float | None = None
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, **params: Any
+    ) -> Self:
         """Score every candidate, and keep the first best one, fitted on all rows.
 
         Parameters
@@ -54,31 +57,30 @@ class _Chooser(MultiOutputMixin, BaseEstimator):
             Goes to the splitter.
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's vote, and its part in the score.
+        **params
+            With metadata routing, whatever else the splitter requests.
         """
         weightings = _checked_weightings(self.weights)
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be one name or one callable, got {self.scoring!r}")
         get_scorer(self.scoring)
-        if self.cv is None and groups is not None:
-            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
+        split_params = self._split_params(groups, params)
         model = self._plain().fit(X, y, sample_weight)
         sizes = _checked_sizes(self.n_neighbors, model.n_samples_fit_)
-        X, y, groups = indexable(X, y, groups)
-        splits: Iterable[Split | None] = [None]
-        count = 1
-        if self.cv is not None:
-            splits, count = draw_splits(self.cv, X, y, groups, is_classifier(self))
+        X, y = indexable(X, y)
+        most, count = int(sizes.max()), 1
+        if self.cv is None:
+            folds: Any = [_leave_one_out(model, X, y, sizes)]
+        else:
+            splits, count = draw_splits(self.cv, X, y, split_params, is_classifier(self))
+            folds = (self._fold(model, X, y, split, sizes) for split in splits)
 
-        scores, most = [], model.n_samples_fit_
-        with tqdm(splits, "Choosing k", count, disable=not self.verbose, unit="fold") as bar:
-            for fold in self._folds(model, X, y, bar):
-                most = min(most, fold.most_neighbors)
+        scores = []
+        with progress_bar("Choosing k", count, self.verbose) as advance:
+            for fold in folds:
+                most = min(most, fold.neighbors[1].shape[1])
                 scores.append(score_candidates(fold, sizes, weightings, self.scoring))
-        if sizes.min() > most:
-            raise ValueError(
-                f"n_neighbors has no candidate that fits: with n_samples = {model.n_samples_fit_}, "
-                f"the smallest training fold has {most} rows"
-            )
+                advance(1)
         results = _results(sizes[sizes <= most], weightings, np.stack(scores, -1)[sizes <= most])
 
         self.cv_results_, self.n_splits_ = results, len(scores)
@@ -116,28 +118,60 @@ class _Chooser(MultiOutputMixin, BaseEstimator):
         settings = self.get_params(deep=False)
         return self._kind(1, **{n: v for n, v in settings.items() if n not in _OWN_SETTINGS})
 
-    def _folds(self, model: Any, X: Any, y: Any, splits: Iterable[Split | None]) -> Iterator[Fold]:
-        """A fold for each split. None leaves one out, for which `model` on all rows serves."""
-        search, targets = model._fitted().search, model._fitted().targets
-        stored = frozen(targets.y.values.reshape(model.n_samples_fit_, -1))
-        weights = targets.sample_weight and targets.sample_weight.values
-        classes = max(map(len, targets.classes), default=0)
-        for split in splits:
-            if split is None:
-                yield Fold(model, X, y, weights, stored, stored, classes, True)
-                continue
-            if model.metric == "precomputed":
-                train_X, test_X = (search.data[rows][:, split[0]] for rows in split)
-            else:
-                train_X, test_X = (_safe_indexing(X, rows) for rows in split)
-            train_y, test_y = (_safe_indexing(y, rows) for rows in split)
-            train_w, test_w = (None if weights is None else weights[rows] for rows in split)
-            train_stored, test_stored = (frozen(stored[rows]) for rows in split)
-            fitted = self._plain().fit(train_X, train_y, train_w)
-            yield Fold(fitted, test_X, test_y, test_w, train_stored, test_stored, classes, False)
+    def _fold(self, model: Any, X: Any, y: Any, split: Split, sizes: Array) -> Fold:
+        """The fold of one split. `model` is fitted on all rows."""
+        if model.metric == "precomputed":
+            train_X, test_X = (model._fit_X[rows][:, split[0]] for rows in split)
+        else:
+            train_X, test_X = (_safe_indexing(X, rows) for rows in split)
+        stored, weights, n_classes = _stored_targets(model)
+        train_y, test_y = (_safe_indexing(y, rows) for rows in split)
+        train_w, test_w = (None if weights is None else weights[rows] for rows in split)
+        train_stored, test_stored = (frozen(stored[rows]) for rows in split)
+        fitted = self._plain().fit(train_X, train_y, train_w)
+        k = _largest_that_fits(sizes, len(split[0]), len(stored))
+        neighbors = fitted._nearest_voters(*fitted._prepare(test_X), k)
+        return Fold(fitted, test_X, test_y, test_w, train_stored, test_stored, n_classes, neighbors)
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self._plain())
+
+
+def _leave_one_out(model: Any, X: Any, y: Any, sizes: Array) -> Fold:
+    """The fold that predicts each row of `model` without itself and its copies."""
+    stored, weights, n_classes = _stored_targets(model)
+    tested = np.arange(len(stored)) if weights is None else np.flatnonzero(weights)
+    k = _largest_that_fits(sizes, len(tested) - 1, len(stored))
+    nearest = model._leaving_one_out(model._fitted(), k)
+    distances, rows = nearest_outside(nearest, find_copy_groups(nearest, tested, stored), tested, k)
+    predictable = ~np.isnan(distances[:, 0])
+    if not predictable.any():
+        raise ValueError("No row of X lies at a known distance from another")
+    if not predictable.all():
+        tested, distances, rows = tested[predictable], distances[predictable], rows[predictable]
+    if len(tested) < len(stored):
+        X, y = _safe_indexing(X, tested), _safe_indexing(y, tested)
+        weights = None if weights is None else weights[tested]
+    return Fold(model, X, y, weights, stored, frozen(stored[tested]), n_classes, (distances, rows))
+
+
+def _stored_targets(model: Any) -> tuple[Array, Array | None, int]:
+    """The targets with one column an output, the sample weights, and the most classes of any."""
+    targets = model._fitted().targets
+    return (
+        frozen(targets.y.values.reshape(model.n_samples_fit_, -1)),
+        targets.sample_weight and targets.sample_weight.values,
+        max(map(len, targets.classes), default=0),
+    )
+
+
+def _largest_that_fits(sizes: Array, n_train: int, n_samples: int) -> int:
+    if sizes.min() > n_train:
+        raise ValueError(
+            f"n_neighbors has no candidate that fits: with n_samples = {n_samples}, "
+            f"the smallest training fold has {n_train} rows"
+        )
+    return int(sizes[sizes <= n_train].max())
 
 
 def _listed(value: Any) -> list[Any]:
@@ -172,7 +206,7 @@ def _results(sizes: Array, weightings: list[Any], scores: Array) -> dict[str, An
     if failed.any():
         message = (
             f"{failed.sum()} of {len(means)} candidates score NaN: a test fold is too small for "
-            "the score, or some row's neighbours all have zero weight"
+            "the score"
         )
         if failed.all():
             raise ValueError(message)
@@ -191,7 +225,7 @@ def _results(sizes: Array, weightings: list[Any], scores: Array) -> dict[str, An
 
 
 @public
-class KNeighborsClassifierCV(ClassifierMixin, _Chooser):
+class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
     """A `KNeighborsClassifier` that chooses k and the weighting, with one search a fold.
 
     Parameters

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastknn.estimators.copies import find_copy_groups, nearest_others_in, nearest_outside
 from fastknn.estimators.labels import encode_labels
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import check_count, checked_rows
@@ -22,7 +23,8 @@ def edit(
     """Drop the rows that their neighbours outvote (Wilson's editing).
 
     A row is outvoted when another class has more of its neighbours than its own class has, so a
-    tie keeps it. A class that would vanish keeps its row with the most votes.
+    tie keeps it. A class that would vanish keeps its row with the most votes. A row's copies do
+    not vote on it.
 
     Parameters
     ----------
@@ -49,7 +51,8 @@ def edit(
     classes = _class_numbers(y, len(index))
     if k >= len(index):
         raise ValueError(f"n_neighbors is {k}, but each row of X has only {len(index) - 1} others")
-    votes = classes[index.query(None, k)[1]]
+    nearest, rows = nearest_others_in(index), np.arange(len(index))
+    votes = classes[nearest_outside(nearest, find_copy_groups(nearest, rows, classes), rows, k)[1]]
     support = (votes == classes[:, None]).sum(axis=1)
 
     # In a sorted line, a class with more than s votes stands at two places that are s apart.

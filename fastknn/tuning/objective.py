@@ -5,10 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import LeaveOneOut
-from tqdm.auto import tqdm
+from sklearn.preprocessing import StandardScaler
 
+from fastknn.estimators.copies import find_copy_groups, nearest_others_in
+from fastknn.estimators.labels import encode_labels
 from fastknn.kernels.jit import Array
+from fastknn.search.index import Index
 from fastknn.search.threads import checkpoint, run
+from fastknn.tuning.progress import Advance
 from fastknn.tuning.splits import draw_splits
 
 # Training rows and test rows. Without test rows, each training row is predicted from the others.
@@ -20,39 +24,56 @@ def sampled_splits(
     cv: Any,
     X: Array,
     y: Array,
-    groups: Any,
+    split_params: dict[str, Any],
     most_train: int,
     most_test: int,
     rng: np.random.Generator,
+    n_jobs: int | None = None,
 ) -> list[Fold]:
     """The folds of `cv`, with `most_train` training rows each and `most_test` test rows in all."""
 
     def sample(rows: Array, most: int) -> Array:
         return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
-    if cv is None and groups is not None:
-        raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
-    if (cv is None or type(cv) is LeaveOneOut) and hasattr(estimator, "kneighbors"):
-        if len(X) <= min(most_train, most_test):
-            return [(np.arange(len(X)), None)]
-        cv = None
-    if cv is None:
-        tested = rng.permutation(len(X))[:most_test]
+    leaves_one_out = (cv is None or type(cv) is LeaveOneOut) and hasattr(estimator, "kneighbors")
+    if cv is None or leaves_one_out:
+        all_at_once = leaves_one_out and len(X) <= min(most_train, most_test)
+        tested = np.arange(len(X)) if all_at_once else rng.permutation(len(X))[:most_test]
+        groups = _copy_groups(estimator, X, y, np.sort(tested), n_jobs) if cv is None else None
+        if groups is None:
+            if all_at_once:
+                return [(tested, None)]
+            groups = np.arange(len(X))
+        else:  # Copies go to the same fold, so that the training folds stay large.
+            tested = tested[np.argsort(rng.permutation(len(X))[groups[tested]], kind="stable")]
         tests = np.array_split(tested, min(len(tested), -(-5 * len(tested) // len(X))))
-        return [(sample(np.delete(np.arange(len(X)), test), most_train), test) for test in tests]
-    splits, count = draw_splits(cv, X, y, groups, is_classifier(estimator))
+        trains = (np.flatnonzero(~np.isin(groups, groups[test])) for test in tests)
+        return [
+            (sample(train, most_train), test) for train, test in zip(trains, tests, strict=True)
+        ]
+    splits, count = draw_splits(cv, X, y, split_params, is_classifier(estimator))
     share = max(1, most_test // count)
     return [(sample(train, most_train), sample(test, share)) for train, test in splits]
+
+
+def _copy_groups(
+    estimator: Any, X: Array, y: Array, tested: Array, n_jobs: int | None
+) -> Array | None:
+    """The copies of the `tested` rows, found in standard units since no scales are known yet."""
+    index = Index(StandardScaler().fit_transform(X), n_jobs=n_jobs)
+    targets = encode_labels(y)[1] if is_classifier(estimator) else y.astype(np.float64)
+    return find_copy_groups(nearest_others_in(index), np.arange(len(X)), targets, wanted=tested)
 
 
 class Objective:
     """Gives each line of scales its mean error over `folds`, and keeps the `history` of them."""
 
     def __init__(
-        self, estimator: Any, X: Array, y: Array, folds: list[Fold], threads: int, bar: tqdm
+        self, estimator: Any, X: Array, y: Array, folds: list[Fold], threads: int, advance: Advance
     ) -> None:
         self.history: list[float] = []
-        self._X, self._y, self._folds, self._threads, self._bar = X, y, folds, threads, bar
+        self._X, self._y, self._folds, self._threads = X, y, folds, threads
+        self._advance = advance
         self._estimator, self._classifies = estimator, is_classifier(estimator)
         self._takes_threads = "n_jobs" in estimator.get_params(deep=False)
 
@@ -61,8 +82,7 @@ class Objective:
         inner = max(1, self._threads // len(candidates))
         errors = run(lambda scales: self._error(scales, inner), list(candidates), self._threads)
         self.history += errors
-        self._bar.set_postfix(error=min(self.history), refresh=False)
-        self._bar.update(len(errors))
+        self._advance(len(errors), error=min(self.history))
         return np.array(errors)
 
     def _error(self, scales: Array, threads: int) -> float:

@@ -3,7 +3,6 @@
 import copy
 import math
 import numbers
-import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,15 +14,19 @@ from sklearn.base import (
     is_regressor,
 )
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.validation import check_is_fitted, validate_data
-from tqdm.auto import tqdm
+from sklearn.utils.validation import check_is_fitted
 
+from fastknn.estimators.labels import as_targets
 from fastknn.estimators.public import public
+from fastknn.estimators.validation import validated
+from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.kernels.jit import Array
 from fastknn.search.checks import check_count
 from fastknn.search.threads import check_n_jobs, thread_count
 from fastknn.tuning.objective import Objective, sampled_splits
 from fastknn.tuning.optimisers import Problem, anneal, evolve
+from fastknn.tuning.progress import progress_bar
+from fastknn.tuning.splits import SplitterMixin
 
 # Shares of the widest column's spread at the start. Below the knee, a column hardly counts.
 _KNEE, _CEILING = 0.03, 100.0
@@ -47,7 +50,7 @@ class _Axes(NamedTuple):
 
 
 @public
-class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Multiply each column by the scale that minimises an estimator's cross-validated error.
 
     The error is the mean squared error of a regressor, or the error rate of a classifier. All
@@ -65,7 +68,8 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         bounds is multiplied by one factor to fit, as far as that is possible, and then clipped.
     cv : int, splitter or iterable of splits, default=None
         None is leave-one-out for a neighbours estimator on up to `max_test_rows` rows. Otherwise
-        it takes shuffled fifths of the rows in turn, until `max_test_rows` are tested.
+        it takes shuffled fifths of the rows in turn, until `max_test_rows` are tested. Copies of
+        a tested row are left out with it, and always call for the fifths.
     random_state : int, RandomState, Generator or None, default=0
     verbose : bool, default=False
         Whether to show a progress bar.
@@ -155,14 +159,17 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.cooling = cooling
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
-        """Search for the scales. `groups` goes to the splitter."""
+    def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
+        """Search for the scales. `groups`, and any routed `params`, go to the splitter."""
         self._check_settings()
+        split_params = self._split_params(groups, params)
         draft = copy.copy(self)  # So that a failed refit changes nothing.
-        X, y = validate_data(
+        X, y = validated(
             draft,
             X,
-            y,
+            as_targets(y)
+            if isinstance(y, list | tuple)
+            else y,  # So that NaN does not become text.
             order="C",
             dtype=np.float64,
             multi_output=True,
@@ -175,12 +182,13 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             seed = seed.randint(2**31 - 1)
         rng = np.random.default_rng(seed)
         limits = self.max_train_rows, self.max_test_rows
-        splits = sampled_splits(self.estimator, self.cv, X, y, groups, *limits, rng)
+        splits = sampled_splits(
+            self.estimator, self.cv, X, y, split_params, *limits, rng, self.n_jobs
+        )
         scaler = StandardScaler().fit(X)
-        bar = tqdm(total=self.max_evaluations, desc="Feature scales", disable=not self.verbose)
-        # scikit-learn's checks swap the warning filters, which threads can leave swapped.
-        with bar, warnings.catch_warnings():
-            objective = Objective(self.estimator, X, y, splits, thread_count(self.n_jobs), bar)
+        bar = progress_bar("Feature scales", self.max_evaluations, self.verbose)
+        with bar as advance, keep_warning_filters:
+            objective = Objective(self.estimator, X, y, splits, thread_count(self.n_jobs), advance)
             scales = self._search(objective, scaler, bounds, rng)
         self.__dict__ = draft.__dict__
         self.history_ = np.minimum.accumulate(objective.history)
@@ -193,7 +201,7 @@ class FeatureScaleSearch(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         """`X` times `scales_`, in float64."""
         check_is_fitted(self, "scales_")
-        return validate_data(self, X, dtype=np.float64, reset=False) * self.scales_
+        return validated(self, X, dtype=np.float64, reset=False) * self.scales_
 
     def _search(
         self, objective: Objective, scaler: Any, bounds: Array | None, rng: np.random.Generator

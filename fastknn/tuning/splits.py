@@ -1,28 +1,55 @@
 """Cross-validation splits, as the tuning classes take them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import get_config
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastknn.kernels.jit import Array
 
 Split = tuple[Array, Array]  # Training rows and test rows.
 
 
+class SplitterMixin:
+    """For an estimator whose `fit` passes metadata, such as `groups`, on to its `cv`."""
+
+    cv: Any
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}  # The splitter asks for them.
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Tell scikit-learn's metadata routing that `fit` calls the splitter."""
+        calls = MethodMapping().add(caller="fit", callee="split")
+        calls.add(caller="fit_transform", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(splitter=self.cv, method_mapping=calls)
+
+    def _split_params(self, groups: Any, params: dict[str, Any]) -> dict[str, Any]:
+        """The keywords for the splitter, from those of `fit`."""
+        if self.cv is None and groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
+        given = params if groups is None else {"groups": groups, **params}
+        if get_config()["enable_metadata_routing"]:
+            return dict(process_routing(self, "fit", **given)["splitter"]["split"])
+        if params:
+            raise TypeError(f"fit takes {sorted(params)} only with enable_metadata_routing=True")
+        return given
+
+
 def draw_splits(
-    cv: Any, X: Any, y: Any, groups: Any, classifier: bool
+    cv: Any, X: Any, y: Any, params: dict[str, Any], classifier: bool
 ) -> tuple[Iterator[Split], int]:
     """The splits that `cv` stands for in scikit-learn, as row numbers, and how many there are."""
     splitter = check_cv(cv, y, classifier=classifier)
-    count = splitter.get_n_splits(X, y, groups)
+    count = splitter.get_n_splits(X, y, **params)
     if count == 0:
         raise ValueError("cv gives no splits. A generator of splits can be used only once.")
     numbers = np.arange(len(y))
 
     def checked() -> Iterator[Split]:
-        for train, test in splitter.split(X, y, groups):
+        for train, test in splitter.split(X, y, **params):
             if not (numbers[train].size and numbers[test].size):
                 raise ValueError("cv gives a split with no training rows or no test rows")
             yield numbers[train], numbers[test]

@@ -6,8 +6,6 @@ import pytest
 from sklearn import neighbors
 
 import fastknn
-from fastknn.estimators import queries
-from fastknn.estimators.base import NeighborsBase
 from fastknn.search import index
 from fastknn.search.metrics import INDEXED_METRICS
 
@@ -30,15 +28,11 @@ EXCEPTIONS = {
 for name in set(fastknn.__all__) & set(neighbors.__all__):
     setattr(neighbors, name, getattr(fastknn, name))
 
-# A private name that tests read on their way to public behaviour.
-NeighborsBase._fit_method = property(lambda self: self.algorithm_)
-
 
 @pytest.fixture(autouse=True, params=["default", "kmeans", "kd_tree", "ball_tree", "brute"])
 def adapted(request, monkeypatch):
     """Run each test as it is, and again with each engine forced on every Index."""
     assert request.module.KNeighborsRegressor is fastknn.KNeighborsRegressor
-    monkeypatch.setattr(request.module, "KNeighborsMixin", queries.KNeighborsMixin)
     if request.node.originalname in OWN_WORDING:
         for name in ("raises", "warns"):
             expect = getattr(pytest, name)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import fastknn
@@ -219,3 +220,74 @@ def test_scikit_learn_loads_only_with_an_estimator():
     assert all(getattr(fastknn, name).__name__ == name for name in fastknn.__all__)
     code = "import sys; from fastknn import Index; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(fastknn.__file__).parents[1])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint64, np.float16])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "metric", [lambda a, b: ((a - b) * (a - b) * 1000).sum() ** 0.5 / 1000**0.5, "l1", "l2"]
+)
+def test_narrow_rows_do_not_wrap_in_a_metric(dtype, form, metric):
+    if form is sparse.csr_array and dtype is np.float16:
+        pytest.skip("SciPy has no such matrix")
+    model = NearestNeighbors(n_neighbors=2, metric=metric)
+    model.fit(form(np.arange(0, 120, 10, dtype)[:, None]))
+    assert_allclose(model.kneighbors(form(np.array([[12]], dtype))), [[[2, 8]], [[1, 2]]])
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+@pytest.mark.parametrize("labels", [["a", np.nan, "b", "b"], [1, "a", 2, 2], ("a", None, "b", "b")])
+def test_a_list_of_labels_is_not_turned_into_text(labels, repeats):
+    with pytest.raises(ValueError, match="missing values"):
+        KNeighborsClassifier(1).fit(np.zeros((4 * repeats, 1)), labels * repeats)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.DataFrame({"a": y % 2, "b": y // 2}, dtype="Int64"),
+        pd.DataFrame({"a": y, "b": y.astype(str)}),
+        pd.Series(y, dtype=object),
+        y.astype(object),
+    ],
+)
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(),
+        fastknn.RadiusNeighborsClassifier(),
+        fastknn.KNeighborsClassifierCV(3),
+    ],
+)
+def test_score_takes_the_labels_that_fit_takes(model, labels):
+    hits = (model.fit(X, labels).predict(X) == np.asarray(labels)).reshape(len(X), -1).all(axis=1)
+    assert 0 < model.score(X, labels) == hits.mean()
+    assert model.score(X, labels, X[:, 0]) == pytest.approx(np.average(hits, weights=X[:, 0]))
+    with pytest.raises(ValueError, match="inconsistent"):
+        model.score(X[:1], labels)
+
+
+def test_score_refuses_text_for_numbers():
+    with pytest.raises(ValueError, match="mixes label types"):
+        KNeighborsClassifier().fit(X, y).score(X, y.astype(str))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("column", [[0, np.nan, 1], [0, None, 1], [0, np.inf, 1], ["x", "y", "z"]])
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(1),
+        KNeighborsRegressor(1, metric="canberra"),
+        fastknn.KNeighborsRegressorCV(1),
+        fastknn.FeatureScaleSearch(KNeighborsRegressor(1), max_evaluations=2),
+    ],
+)
+def test_an_error_names_the_bad_column(model, column, frame):
+    column = [float(value) if isinstance(value, int) else value for value in column]
+    good, bad = (frame({"age": [1, 2, 3], "town": values}) for values in ([1, 2, 3], column))
+    model.fit(good, [0, 1, 1])
+    with pytest.raises(ValueError, match="column 'town'"):
+        model.fit(bad, [0, 1, 1])
+    with pytest.raises(ValueError, match="column 'town'"):
+        (model.transform if hasattr(model, "transform") else model.predict)(bad)

@@ -7,17 +7,18 @@ named after all kernel sources, the compiler settings and the signature.
 
 import contextlib
 import hashlib
-from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.registry import cpu_target
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+from fastknn.kernels.stamp import code_stamp
+
 TARGET = cpu_target.target_context.codegen().magic_tuple()  # Platform, CPU and its features.
-_SETTINGS = repr((TARGET, numba.__version__, numba.config.BOUNDSCHECK))
-_STAMP = hashlib.sha256(_SOURCES + _SETTINGS.encode()).hexdigest()
+_COMPILER = (numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK)
+_STAMP = repr((code_stamp("kernels"), TARGET, _COMPILER))
 
 
 class BuildCache(NullCache):

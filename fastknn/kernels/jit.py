@@ -67,9 +67,12 @@ class _KernelCompiler(compiler.Compiler):
         # Compiling makes millions of objects, and collecting them as it goes takes a tenth longer.
         collecting = gc.isenabled()
         gc.disable()
+        # Vector code cannot run as Python, so a switch meant for the user's code is passed over.
+        disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
         try:
             return super().compile_extra(function)
         finally:
+            numba.config.DISABLE_JIT = disabled
             if collecting:
                 gc.enable()
 

@@ -1,12 +1,16 @@
 """How many threads to use, and running serial kernels on them."""
 
+import contextlib
 import functools
 import numbers
 import os
+import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
+
+# Not on first use: a child that is forked during another thread's import waits for it for ever.
+import joblib
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -20,22 +24,6 @@ TASK_WORK = 50_000_000
 _local = threading.local()
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_THREADS, "fastknn")  # Threads start only when needed.
-
-
-if hasattr(os, "register_at_fork"):  # A child inherits the pool without its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-@functools.cache
-def _cores() -> int:
-    from joblib import cpu_count  # Slow to import, and small jobs never ask.
-
-    return cpu_count()
-
-
 def check_n_jobs(n_jobs: object) -> None:
     """Raise unless `n_jobs` is None or a non-zero integer."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
@@ -44,48 +32,130 @@ def check_n_jobs(n_jobs: object) -> None:
 
 def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` stands for. Negative values count back from all cores."""
+    if n_jobs is None:
+        n_jobs = joblib.parallel.get_active_backend(prefer=None, require=None)[1]
+    if n_jobs is not None and n_jobs > 0:
+        return min(int(n_jobs), MOST_THREADS)
+    cores = _cores(_affinity())
     if n_jobs is not None:
-        return min(int(n_jobs), MOST_THREADS) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
+        return max(1, cores + 1 + int(n_jobs))
     caps = (os.environ.get(f"{name}_NUM_THREADS", "").split(",")[0] for name in ("OMP", "NUMBA"))
-    return min([_cores(), *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
+    return min([cores, *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
+
+
+def _affinity() -> frozenset[int]:
+    """The cores that this thread may run on, where the system tells."""
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ())
+
+
+@functools.cache
+def _cores(affinity: frozenset[int]) -> int:
+    """Counting reads the container's quota from files, so it is done once for each `affinity`."""
+    return joblib.cpu_count()
+
+
+class _CancelledError(Exception):
+    """Another task of the same call has failed."""
 
 
 def checkpoint() -> None:
     """Leave the running task if the call that it belongs to has failed or was interrupted."""
-    if any(getattr(_local, "failures", ())):
-        raise CancelledError
+    if any(job.failures for job in getattr(_local, "jobs", ())):
+        raise _CancelledError
+
+
+class _Job:
+    """The tasks of one call. Any thread may take some, and the caller takes all that none does."""
+
+    def __init__(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> None:
+        self.results: list[Any] = [None] * len(tasks)
+        self.failures: list[BaseException] = []
+        self.affinity = _affinity()
+        self._function: Any = function
+        self._waiting = list(enumerate(tasks))[::-1]
+        self._callers = getattr(_local, "jobs", ())
+        self._workers: set[int] = set()
+        self._changed = threading.Condition()
+
+    def work(self) -> None:
+        outer = getattr(_local, "jobs", ())
+        try:
+            _local.jobs = (*self._callers, self)
+            while task := self._take():
+                checkpoint()
+                self.results[task[0]] = self._function(task[1])
+        except BaseException as error:
+            self.failures.append(error)
+        finally:
+            _local.jobs = outer
+            with self._changed:
+                self._workers.discard(threading.get_ident())
+                self._changed.notify()
+
+    def _take(self) -> tuple[int, Any] | None:
+        with self._changed:
+            if self.failures or not self._waiting:
+                return None
+            self._workers.add(threading.get_ident())
+            return self._waiting.pop()
+
+    def finish(self) -> list[Any]:
+        """Work, wait for the tasks that others have begun, and give the results."""
+        try:
+            self.work()
+            self._wait()
+        except BaseException as interruption:
+            self.failures.insert(0, interruption)
+            self._wait()
+        # A thread that has yet to look at this job must keep no arrays alive through it.
+        results, self.results, self._function, self._waiting = self.results, [], None, []
+        if self.failures:
+            raise self.failures[0]
+        return results
+
+    def _wait(self) -> None:
+        with self._changed:
+            self._workers.discard(threading.get_ident())
+            self._changed.wait_for(lambda: not self._workers)
+
+
+class _Pool:
+    """Threads that help with jobs. Those of `concurrent.futures` quit when the main thread ends,
+    while exit handlers and other threads may still save or query."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._lock, self._size = threading.Lock(), 0
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        with self._lock, contextlib.suppress(RuntimeError):  # No thread starts during shutdown.
+            while self._size < helpers:
+                threading.Thread(target=self._serve, name="fastknn", daemon=True).start()
+                self._size += 1
+        for _ in range(min(helpers, self._size)):
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            job = self._jobs.get()
+            if job.affinity != _affinity():
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(0, job.affinity)
+            job.work()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):  # A child inherits the pool without its threads.
+    os.register_at_fork(after_in_child=functools.partial(_Pool.__init__, _pool))
 
 
 def run(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
     """`function` of each task, in order, on this thread and up to `threads - 1` others."""
     if min(threads, len(tasks)) <= 1:
         return [function(task) for task in tasks]
-    results: list[Any] = [None] * len(tasks)
-    waiting = iter(range(len(tasks)))
-    failures: list[BaseException] = []
-    outer = getattr(_local, "failures", ())
-
-    def work() -> None:
-        _local.failures = (*outer, failures)
-        try:
-            for number in waiting:
-                checkpoint()
-                results[number] = function(tasks[number])
-        except BaseException as error:
-            failures.append(error)
-        finally:
-            _local.failures = outer
-
-    try:
-        others = [_pool().submit(work) for _ in range(min(threads, len(tasks)) - 1)]
-        work()
-        wait([other for other in others if not other.cancel()])
-    except BaseException as error:
-        failures.append(error)
-        raise
-    if failures:
-        raise failures[0]
-    return results
+    job = _Job(function, tasks)
+    _pool.offer(job, min(threads, len(tasks)) - 1)
+    return job.finish()
 
 
 def run_spans(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.kernels import distance
+from fastknn.kernels.factorisation import pivoted_cholesky
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.magnitude import largest_angles
 from fastknn.kernels.norms import Maxima, Norm, Squares, Sums
@@ -146,18 +147,21 @@ def _mahalanobis(width: int, VI: Any) -> Metric:
     # Factor it with a unit diagonal, so that the columns' units cost no precision.
     units = np.sqrt(np.abs(np.diag(VI)))
     divisors = np.where(units > 0, units, 1)
-    values, vectors = np.linalg.eigh((VI + VI.T) / 2 / np.outer(divisors, divisors))
+    scaled = (VI + VI.T) / 2 / np.outer(divisors, divisors)
+    values = np.linalg.eigvalsh(scaled)
     if values[0] < -1e-6 * max(values[-1], 1):
         raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
-    values = np.maximum(values, _EPSILON * max(values[-1], 1))  # Smaller ones are only rounding.
-    factor = np.sqrt(values)[:, None] * vectors.T * units
-    # A product with the factor errs by width * epsilon times that of the absolute values.
-    rounding = 4 * width * _EPSILON * math.sqrt(width * values[-1] / values[0])
+    # Loading factors it again, and a stored structure holds only for the very same factor.
+    factor = np.zeros((width, width))
+    pivoted_cholesky(scaled, width * _EPSILON, factor)
+    # A product with the factor errs by width * epsilon times that of the absolute values. Those
+    # lengthen a vector at most root `width` times, and the factor at least by its singular values.
+    rounding = 4 * width**1.5 * _EPSILON / float(np.linalg.svd(factor, compute_uv=False)[-1])
     return Metric(
         "mahalanobis",
         distance.mahalanobis,
         {"VI": VI},
-        frozen(factor.ravel()),
+        frozen((factor * units).ravel()),
         lift=_whitened,
         rounding=rounding,
         slow_work=3 * width**2,

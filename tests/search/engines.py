@@ -9,7 +9,8 @@ from fastknn.search.checks import checked_rows
 from fastknn.search.engines.cells import default_filter
 from fastknn.search.engines.clustering import cluster_cells
 from fastknn.search.engines.copies import NO_COPIES
-from fastknn.search.engines.head import make_head, principal_axes, widen
+from fastknn.search.engines.head import make_head, widen
+from fastknn.search.engines.pca import principal_axes
 from fastknn.search.engines.planner import build_structure
 from fastknn.search.engines.space import embed, fit_space
 from fastknn.search.engines.structure import Settings, Structure

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from threadpoolctl import threadpool_info
+from threadpoolctl import ThreadpoolController
 
 from fastknn import Index
 from fastknn.search.threads import run, thread_count
@@ -78,9 +79,52 @@ def test_the_default_thread_count_obeys_the_environment(monkeypatch):
     assert (thread_count(None), thread_count(3)) == (1, 3)
 
 
-def test_fitting_leaves_blas_as_it_was():
+def test_the_default_thread_count_obeys_joblib():
+    with joblib.parallel_config(n_jobs=7):
+        assert (thread_count(None), thread_count(3)) == (7, 3)
+    with joblib.parallel_config(n_jobs=1):
+        assert thread_count(None) == 1
+    with joblib.parallel_config(prefer="threads"):
+        assert thread_count(None) == thread_count(None if "OMP_NUM_THREADS" in os.environ else -1)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinities")
+def test_threads_follow_an_affinity_that_changes():
+    everywhere, barrier = os.sched_getaffinity(0), threading.Barrier(2, timeout=60)
+
+    def affinity(_):
+        barrier.wait()
+        return os.sched_getaffinity(0)
+
+    assert run(affinity, range(2), 2) == [everywhere] * 2
+    os.sched_setaffinity(0, {min(everywhere)})
+    try:
+        assert thread_count(None) == thread_count(-1) == 1
+        assert run(affinity, range(2), 2) == [{min(everywhere)}] * 2
+    finally:
+        os.sched_setaffinity(0, everywhere)
+
+
+def test_each_task_runs_once_however_threads_interleave():
+    done, interval = [], sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        run(done.append, range(20_000), 8)
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(done) == list(range(20_000))
+
+
+def test_a_limit_on_blas_that_overlaps_fits_is_neither_broken_nor_left_behind():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(30_000, 8)) @ rng.normal(size=(8, 200))
-    before = threadpool_info()
-    assert "head" in repr(Index(rows, algorithm="kmeans"))
-    assert threadpool_info() == before
+    blas = ThreadpoolController().select(user_api="blas")
+    before = blas.info()
+    with ThreadPoolExecutor(1) as pool:
+        fits = pool.submit(lambda: [repr(Index(rows, algorithm="kmeans")) for _ in range(3)])
+        while not fits.done():
+            with blas.limit(limits=3):
+                time.sleep(0.002)
+                assert {library["num_threads"] for library in blas.info()} == {3}
+    assert "head" in fits.result()[0]
+    assert blas.info() == before

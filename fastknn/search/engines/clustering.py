@@ -14,7 +14,13 @@ from fastknn.search.engines.cells import NO_SKETCHES, Cells, Clusters, pack
 from fastknn.search.engines.head import Head, new_heads, project, squared_rests
 from fastknn.search.engines.means import cluster_means
 from fastknn.search.engines.space import Space, embed, lengths_of, new_points, padded
-from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, nearest_centres
+from fastknn.search.engines.tables import (
+    SPARE_ROWS,
+    as_panel,
+    as_points,
+    distance_table,
+    nearest_centres,
+)
 from fastknn.search.metrics import Metric
 from fastknn.search.threads import run_spans
 
@@ -85,9 +91,7 @@ def _train(sample: Array, width: int, clusters: int, n_jobs: int | None) -> Arra
 def _gaps(centres: Array, rows: int) -> Array:
     if len(centres) ** 2 > 2**20 + 4 * rows:
         return frozen(np.empty((0, 0), np.float32))
-    points = new_points(*centres.shape)
-    points[: len(centres), : centres.shape[1]] = centres
-    squares = distance_table(points, as_panel(centres, np.inf))
+    squares = distance_table(as_points(centres), as_panel(centres, np.inf))
     return frozen(np.sqrt(squares[: len(centres), : len(centres)]))
 
 

@@ -7,30 +7,23 @@ axes lengthen nothing by more than the share `stretch`, which is measured. The c
 allows for both.
 """
 
-import functools
-import itertools
 import math
-import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastknn.kernels.bytetile import SEGMENT_WORDS
+from fastknn.kernels.factorisation import gram_matrix
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import ROUNDING, Squares
 from fastknn.kernels.projection import LONGEST, project_points, rounding_share
 from fastknn.kernels.space import Margins
 from fastknn.kernels.tile import SEGMENT, Products, fill_table
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.search.engines.pca import orthonormal
 from fastknn.search.engines.space import lengths_of, new_points, padded
-from fastknn.search.engines.tables import SPARE_ROWS, as_panel
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, as_points, product_table
 from fastknn.search.steps import Do, do_now
-from fastknn.search.threads import run_spans
-
-_PIECES = 4
 
 
 class Head(NamedTuple):
@@ -42,84 +35,36 @@ class Head(NamedTuple):
     estimated: int  # And so many are read for an estimate.
 
 
-@functools.cache
-def _blas() -> tuple[Any, Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController(), threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
-    os.register_at_fork(after_in_child=_blas.cache_clear)
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS's idle threads would spin on the cores that ours need next."""
-    controller, lock = _blas()
-    with lock, controller.limit(limits=1, user_api="blas"):
-        yield
-
-
-def _sum_over_rows(
-    product: Callable[[Array], Array], rows: Array, columns: int, n_jobs: int | None
-) -> Array:
-    """Sum a product with so many `columns` over fixed pieces, so that threads change nothing."""
-    pieces = np.array_split(rows, _PIECES)
-    work = pieces[0].size * columns / 16
-    results = run_spans(lambda span: [*map(product, pieces[span])], _PIECES, work, n_jobs)
-    return functools.reduce(np.add, itertools.chain(*results))
-
-
-def principal_axes(
-    sample: Array, count: int, rng: np.random.Generator, n_jobs: int | None
-) -> tuple[Array, float]:
-    """About the `count` leading principal axes of a sample, and the share of variance in them."""
-    # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
-    lengths = np.linalg.norm(sample, axis=1) + np.float32(2**-40)
-    centred = sample / np.maximum(lengths, 2 * np.median(lengths))[:, None]
-    centred -= centred.mean(axis=0)
-    width, total = sample.shape[1], float(np.vdot(centred, centred)) + 2**-40
-    basis = None
-    if width > 1.5 * count:  # Rows lean to the leading axes, so one power step from them goes far.
-        start = centred[:count] + rng.standard_normal((count, width), np.float32) * 2**-12
-        basis = _orthonormal(
-            _sum_over_rows(lambda rows: (rows @ start.T).T @ rows, centred, 2 * count, n_jobs)
-        )
-
-    def scatter(rows: Array) -> Array:
-        rows = rows if basis is None else rows @ basis.T
-        return rows.T @ rows
-
-    variances, vectors = np.linalg.eigh(_sum_over_rows(scatter, centred, count, n_jobs))
-    axes = np.ascontiguousarray(vectors[:, ::-1][:, :count].T)
-    return axes if basis is None else axes @ basis, float(variances[-count:].sum()) / total
-
-
-def _orthonormal(vectors: Array) -> Array:
-    return np.linalg.qr(vectors.T)[0].T
-
-
 def make_head(axes: Array, clustered: int, short: bool, rng: np.random.Generator) -> Head:
     count, width = axes.shape
     # An estimate needs fewer axes than a bound, but can stop only where a segment of bytes ends.
     estimated = min(padded(count, 16), padded(max(2 * count // 3, clustered), 4 * SEGMENT_WORDS))
     # A random turn gives the columns of a part about the same spread, which bytes hold best.
     parts = np.split(axes, [clustered, estimated])
-    stored = np.vstack([_random_turn(len(part), rng) @ part for part in parts])
-    exact = stored.astype(np.float64)
+    stored = np.vstack([_turned(part, rng) for part in parts if len(part)])
     rounding = math.sqrt(count) * (min(width, SEGMENT) + width // SEGMENT + 2) * ROUNDING
     if short:
-        whole = np.rint(exact * LONGEST)
+        whole = np.rint(stored * np.float32(LONGEST))
         stored = np.pad(whole, ((0, 0), (0, width % 2))).astype(np.int16).view(np.float32)
-        exact, rounding = whole / LONGEST, rounding_share(width)
-    skew = exact @ exact.T - np.eye(count)
-    stretch = math.sqrt(np.linalg.norm(skew @ skew)) / 2  # Half a bound on its eigenvalues.
+        stretch, rounding = _stretch(whole, LONGEST), rounding_share(width)
+    else:
+        stretch = _stretch(stored, 1)
     return Head(as_panel(stored, 0), short, rounding * (1 + stretch), stretch, clustered, estimated)
 
 
-def _random_turn(size: int, rng: np.random.Generator) -> Array:
-    return _orthonormal(rng.standard_normal((size, size), np.float32))
+def _turned(axes: Array, rng: np.random.Generator) -> Array:
+    turn = orthonormal(rng.standard_normal((len(axes), len(axes)), np.float32))
+    return product_table(turn, axes.T)
+
+
+def _stretch(axes: Array, length: float) -> float:
+    """The most that axes of about that `length` lengthen a vector by, as a share."""
+    products = np.empty((len(axes), len(axes)))
+    gram_matrix(as_points(axes), products)
+    skew = products / length**2 - np.eye(len(axes))
+    # The fourth powers of its eigenvalues sum to this. A hundredth more covers float32's rounding.
+    fourth_powers = np.square(product_table(skew, skew), dtype=np.float64).sum()
+    return 1.01 * float(fourth_powers) ** 0.25 / 2
 
 
 def widen(margins: Margins, head: Head) -> Margins:

@@ -19,7 +19,8 @@ from fastknn.kernels.walk import Tree
 from fastknn.search.engines.cells import Cells, default_filter, plain_cells
 from fastknn.search.engines.clustering import cluster_cells
 from fastknn.search.engines.copies import find_copies, lowest_copies
-from fastknn.search.engines.head import Head, make_head, one_blas_thread, principal_axes, widen
+from fastknn.search.engines.head import Head, make_head, widen
+from fastknn.search.engines.pca import principal_axes
 from fastknn.search.engines.space import Space, fit_space, padded
 from fastknn.search.engines.structure import Settings, Structure
 from fastknn.search.engines.survey import FEWEST_ROWS, Survey, sample_points
@@ -104,19 +105,18 @@ def _choose_head(
     survey: Survey, sample: Array, to_beat: float, rng: np.random.Generator, n_jobs: int | None
 ) -> Head | None:
     count, width = survey.rows, survey.width
-    with one_blas_thread():
-        # Axes cost more than their number, so wide rows first try whether a few are enough.
-        for most in (3 * width // 4,) if width <= 400 else (160, min(width // 2, 640)):
-            axes, variance = principal_axes(sample, most, rng, n_jobs)
-            costs = _head_costs(survey, axes)
-            size = min(costs, key=costs.__getitem__)
-            if (
-                (size <= most - 16 and costs[size] < to_beat)
-                or variance < 0.5
-                or count < 4 * _FEWEST_FOR_HEAD
-            ):
-                break
-        return _shape_head(survey, axes[:size], rng) if costs[size] < to_beat else None
+    # Axes cost more than their number, so wide rows first try whether a few are enough.
+    for most in (3 * width // 4,) if width <= 400 else (160, min(width // 2, 640)):
+        axes, variance = principal_axes(sample, most, rng, n_jobs)
+        costs = _head_costs(survey, axes)
+        size = min(costs, key=costs.__getitem__)
+        if (
+            (size <= most - 16 and costs[size] < to_beat)
+            or variance < 0.5
+            or count < 4 * _FEWEST_FOR_HEAD
+        ):
+            break
+    return _shape_head(survey, axes[:size], rng) if costs[size] < to_beat else None
 
 
 def _cluster_count(count: int, width: int, norm: Norm) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from fastknn.kernels.bytetile import LARGEST_CODE
 from fastknn.kernels.jit import Array
 from fastknn.search.engines.space import Space, embed
-from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
+from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table, product_table
 from fastknn.search.metrics import Metric
 
 FEWEST_ROWS = 256
@@ -61,7 +61,7 @@ class Survey:
 
     def rows_passing(self, axes: Array, sizes: list[int]) -> list[float]:
         """How many rows the leading axes let through, for each of rising `sizes`."""
-        heads, squares, counts = self._points @ axes.T, np.zeros_like(self._squares), []
+        heads, squares, counts = product_table(self._points, axes), np.zeros_like(self._squares), []
         for start, stop in zip([0, *sizes], sizes, strict=False):
             squares += self._table(heads[:, start:stop])
             counts.append(self._count(squares, 1.03))  # Bytes err by about that much.
@@ -69,7 +69,8 @@ class Survey:
 
     def length(self, axes: Array | None = None) -> float:
         """How many reaches long a query is, on the long side: whole, or along some `axes`."""
-        probes = self._points[:_PROBES] if axes is None else self._points[:_PROBES] @ axes.T
+        probes = self._points[:_PROBES]
+        probes = probes if axes is None else product_table(probes, axes)
         squares = np.einsum("ij,ij->i", probes, probes) / (self._reach[:, 0].astype(float) + 1e-60)
         return float(np.sort(squares)[3 * _PROBES // 4]) ** 0.5
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Squares
-from fastknn.kernels.tile import fill_table, least_columns
+from fastknn.kernels.tile import Products, fill_table, least_columns
 from fastknn.kernels.vector import TILE_QUERIES, TILE_ROWS
-from fastknn.search.engines.space import aligned, padded
+from fastknn.search.engines.space import aligned, new_points, padded
 from fastknn.search.steps import Do, do_now
+from fastknn.search.threads import run_spans
 
 SPARE_ROWS = TILE_QUERIES - 1
 _TABLE_VALUES = 2**16  # A table of this size stays in a core's own cache.
@@ -20,6 +21,27 @@ def as_panel(points: Array, fill: float) -> Array:
     panel = aligned((len(whole) // TILE_ROWS, points.shape[1], TILE_ROWS))
     panel[...] = whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1)
     return frozen(panel)
+
+
+def as_points(vectors: Array) -> Array:
+    """A copy of unpadded `vectors`, laid out by `new_points`."""
+    points = new_points(*vectors.shape)
+    points[: len(vectors), : vectors.shape[1]] = vectors
+    return points
+
+
+def product_table(left: Array, right: Array, n_jobs: int | None = 1) -> Array:
+    """`left @ right.T` in float32."""
+    panel, out = as_panel(right, 0), np.empty((len(left), len(right)), np.float32)
+
+    def multiply(span: slice) -> None:
+        points = frozen(as_points(left[span]))
+        table = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
+        fill_table(Products(), points, panel, table)
+        out[span] = table[:-SPARE_ROWS, : len(right)]
+
+    run_spans(multiply, len(left), right.size / 16, n_jobs)
+    return out
 
 
 def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:

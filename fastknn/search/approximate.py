@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.norms import Sums
+from fastknn.search.checks import check_values
 from fastknn.search.engines.cells import Cells
 from fastknn.search.engines.engine import Engine
 from fastknn.search.engines.estimating import EstimatingEngine, for_estimates
@@ -14,35 +15,32 @@ from fastknn.search.engines.structure import Structure
 from fastknn.search.metrics import Metric
 from fastknn.search.recall import calibrate, sample_size
 from fastknn.search.request import Request
+from fastknn.search.stream import QueryStream
 
 Answer = tuple[Array, Array]
 Search = Callable[[Engine, Request, int], Answer]
 _LEAST_WORK = 25_000  # An exact query that takes fewer cycles has too little to save.
-_MOST_COPIES = 64  # Of a row that are near it but not equal.
 _OWN_SAMPLE_FROM = 1000  # A batch of this size is calibrated on its own queries.
-_MANY_CALLS = 19_000  # The queries that a calibration on the training rows is sized for.
 
 
 class Approximator:
-    """Runs `search` with short cuts. `search_distinct` reports only the lowest of equal rows."""
+    """Runs `search` with short cuts."""
 
     def __init__(
         self,
-        rows: Array,
         metric: Metric,
         structure: Structure,
         search: Search,
-        search_distinct: Search,
     ) -> None:
         assert isinstance(structure.engine, Cells)
         self._cells, self._estimates = structure.engine, for_estimates(structure.engine)
-        self._rows, self._metric = rows, metric
+        self._metric = metric
         self._space, self._seed = structure.space, structure.seed
-        self.search, self._search_distinct = search, search_distinct
+        self.search = search
         self._exact = CellEngine(self._cells, metric, self._space)
         # Engines are kept, as a search for one query is recorded for its engine.
         self._by_probes: dict[int, Engine] = {}
-        self._for_small_batches: dict[tuple[int, float], Engine | None] = {}
+        self._streams: dict[tuple[int, float], QueryStream] = {}
 
     def probe(self, request: Request, k: int, n_probe: int) -> Answer:
         """Scan each query's `n_probe` nearest cells, and more if those hold under `k` rows."""
@@ -59,16 +57,28 @@ class Approximator:
             distances[short], rows[short] = self.probe(request.part(short), k, wider)
         return distances, rows
 
-    def engine_for(self, request: Request, k: int, recall: float) -> Engine | None:
-        """An engine that keeps `recall` on a sample of the batch or, if that is small, of the
-        training rows. None where the exact search is about as cheap."""
+    def for_recall(self, request: Request, k: int, recall: float) -> Answer | None:
+        """Search with an effort that keeps `recall` on a sample of this batch or, if it is small,
+        of the queries so far. None where the search should be exact."""
         count = len(request.queries)
         if count >= _OWN_SAMPLE_FROM:
             sample = request.part(self._draw(count, sample_size(count, k)))
-            return self._calibrate(self.search, sample, k, recall)
-        if (k, recall) not in self._for_small_batches:
-            self._for_small_batches[k, recall] = self._calibrate_on_rows(k, recall, request.n_jobs)
-        return self._for_small_batches[k, recall]
+            engine = self._calibrate(sample, k, recall)
+            return self.search(engine, request, k) if engine else None
+        check_values(frozen(request.queries, np.float64), "Q")  # Before any is remembered.
+        self._metric.check_rows(frozen(request.queries, np.float64), "Q")
+        stream = self._streams.get((k, recall)) or self._streams.setdefault(
+            (k, recall), QueryStream(k, recall)
+        )
+        if arrived := stream.collect(request):
+            stream.start(self._calibrate(arrived, k, recall))
+        if (engine := stream.engine) is None:
+            return None
+        answer = self.search(engine, request, k)
+        if len(audited := stream.choose_audits(count)):
+            exact, _ = self.search(self._exact, request.part(audited), k)
+            stream.audit(answer[0][audited], exact)
+        return answer
 
     def _engine(self, effort: float) -> CellEngine:
         if self._metric.is_euclidean:
@@ -80,10 +90,10 @@ class Approximator:
     def _draw(self, count: int, size: int) -> Array:
         return np.random.default_rng(self._seed).choice(count, size, replace=False)
 
-    def _calibrate(self, search: Search, sample: Request, k: int, recall: float) -> Engine | None:
+    def _calibrate(self, sample: Request, k: int, recall: float) -> Engine | None:
         def run(engine: CellEngine) -> tuple[Array, float]:
             tally: list[int] = []
-            distances, _ = search(engine.counting(tally), sample, k)
+            distances, _ = self.search(engine.counting(tally), sample, k)
             return distances, sum(tally) / len(distances)
 
         def attempt(effort: float) -> tuple[Array, float]:
@@ -93,19 +103,3 @@ class Approximator:
         exact, exact_work = run(self._exact)
         effort = calibrate(attempt, exact, recall) if exact_work >= _LEAST_WORK else None
         return None if effort is None else self._engine(effort)
-
-    def _calibrate_on_rows(self, k: int, recall: float, n_jobs: int | None) -> Engine | None:
-        """Rows stand for unseen queries once they are hidden, with their copies and near copies:
-        any search would find those."""
-        distinct, size = np.unique(self._cells.panel.ids), sample_size(_MANY_CALLS, k)
-        if len(distinct) < 4 * size:
-            return None
-        queries = self._rows[distinct[self._draw(len(distinct), size)]]
-        distances, rows = self._search_distinct(self._exact, Request(queries, n_jobs), _MOST_COPIES)
-        alive = np.ones(len(self._rows), bool)
-        alive[rows[distances <= distances[:, -1:] / 4]] = False
-        if alive[distinct].sum() < k:
-            return None
-        return self._calibrate(
-            self._search_distinct, Request(queries, n_jobs, None, alive), k, recall
-        )

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastknn.kernels.jit import Array
 
-_TOLERANCE = 0.01
+TOLERANCE = 0.01
 _LEAST_EFFORT, _MOST_EFFORT = 0.02, 0.9
 _MOST_TRIES = 8
 _MOST_WORK = 0.9
@@ -42,16 +42,20 @@ def _depth(misses: float) -> float:
     return math.sqrt(-math.log(min(misses, 0.999)))
 
 
+def share_missed(found: Array, exact: Array) -> Array:
+    """For each query's distances. A row as near as the true k-th counts as found."""
+    return (found > exact[:, -1:]).mean(axis=1)
+
+
 def _misses(found: Array, exact: Array, allowed: float) -> float:
     """A sample's share of misses, raised so that it is within `allowed` only if it also shows the
-    recall less the tolerance beyond sampling doubt. A row as near as the true k-th counts as found.
-    """
-    misses = (found > exact[:, -1:]).mean(axis=1)
+    recall less the tolerance beyond sampling doubt."""
+    misses = share_missed(found, exact)
     # Most misses come from a few queries. One more of those keeps a sample that met none of them
     # from showing no doubt. Its size comes from replays of real batches.
     error = np.append(misses, 0.7 + 0.8 / exact.shape[1]).std() / math.sqrt(len(misses))
     doubt = min(2.5 + 4 * allowed, 3.3) * error  # More certainty costs little at a low recall.
-    return max(misses.mean(), (misses.mean() + doubt) * allowed / (allowed + _TOLERANCE))
+    return max(misses.mean(), (misses.mean() + doubt) * allowed / (allowed + TOLERANCE))
 
 
 def calibrate(attempt: Attempt, exact: Array, recall: float) -> float | None:

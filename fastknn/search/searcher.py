@@ -60,9 +60,9 @@ class Searcher:
         if n_probe is not None and self.structure is not None:
             return self._approximately(request.n_jobs).probe(request, k, n_probe)
         if recall is not None and recall < 1 and self._repays_approximation(k):
-            approximator = self._approximately(request.n_jobs)
-            if engine := approximator.engine_for(request, k, recall):
-                return approximator.search(engine, request, k)
+            return self._approximately(request.n_jobs).for_recall(
+                request, k, recall
+            ) or self._nearest(self._engine, request, k)
         return self._nearest(self._engine, request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
@@ -151,8 +151,5 @@ class Searcher:
                 settings = Settings("kmeans", None, structure.seed)
                 structure = build_structure(self.rows, self.metric, settings, n_jobs)
             cells = Searcher(self.rows, self.metric, structure)
-            distinct = Searcher(self.rows, self.metric, structure._replace(next_copy=NO_COPIES))
-            self._approximator = Approximator(
-                self.rows, self.metric, structure, cells._nearest, distinct._nearest
-            )
+            self._approximator = Approximator(self.metric, structure, cells._nearest)
         return self._approximator

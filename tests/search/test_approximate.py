@@ -39,14 +39,37 @@ def test_recall_is_kept_also_on_classes_left_out_of_training(data, metric):
     assert missed >= 6  # Otherwise this would test the exact search.
 
 
-@pytest.mark.parametrize(("copies", "noise"), [(1, 0), (2, 0), (6, 0), (3, 1e-3)])
+def recall_in_small_batches(index, Q, k, recall):
+    batches = np.split(Q, len(Q) // 100)
+    found = np.vstack([index.query(batch, k, recall=recall)[0] for batch in batches])
+    return (found <= index.query(Q, k)[0][:, -1:]).mean()
+
+
+@pytest.mark.parametrize(("copies", "noise"), [(1, 0), (2, 0), (3, 1e-3), (5, 0.4)])
 def test_small_batches_keep_the_recall_whatever_copies_the_rows_have(copies, noise):
     rng = np.random.default_rng(3)
-    X, Q = np.tile(rng.normal(size=(20_000, 72)), (copies, 1)), rng.normal(size=(900, 72))
+    X, Q = np.tile(rng.normal(size=(20_000, 72)), (copies, 1)), rng.normal(size=(2000, 72))
     index = Index(X + noise * rng.normal(size=X.shape))
     for k in (1, 5):
-        found = index.query(Q, k, recall=0.9)[0] <= index.query(Q, k)[0][:, -1:]
-        assert 0.88 <= found.mean() < 1
+        assert 0.89 <= recall_in_small_batches(index, Q, k, 0.9) < 1
+
+
+@pytest.mark.parametrize("k", [1, 10])
+def test_small_batches_keep_the_recall_when_queries_move_to_an_emptied_area(k):
+    rng = np.random.default_rng(3)
+    X = np.repeat(rng.normal(size=(4000, 72)), 10, axis=0) + 0.2 * rng.normal(size=(40_000, 72))
+    index = Index(X)
+    assert recall_in_small_batches(index, X[-2000:] + 0.01, k, 0.9) >= 0.89
+    index.remove(np.arange(4000))
+    assert 0.89 <= recall_in_small_batches(index, X[:4000], k, 0.9) < 1
+
+
+def test_a_refused_query_is_not_learned_from(data):
+    X, Q, _ = data
+    index = Index(X)
+    with pytest.raises(ValueError, match="Q contains NaN"):
+        index.query(np.full_like(Q[:1], np.nan), 10, recall=0.7)
+    assert 0.69 <= recall_in_small_batches(index, Q, 10, 0.7) < 1
 
 
 def test_approximate_answers_are_real_rows_and_repeat(data):
@@ -110,6 +133,7 @@ def test_own_and_removed_rows_are_left_out(data):
 def test_single_queries_get_the_answers_of_a_small_batch(data, effort):
     X, Q, _ = data
     index = Index(X)
+    index.query(Q[-500:], 10, **effort)  # A recall is learned from the first queries.
     together, exact = index.query(Q[:40], 10, **effort)[1], index.query(Q[:40], 10)[1]
     assert (together != exact).any()
     for query in range(40):

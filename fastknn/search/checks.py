@@ -4,9 +4,11 @@ import numbers
 from typing import Any
 
 import numpy as np
+from numpy import ma  # Not on first use, which a fork could interrupt.
 
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.magnitude import LARGEST_VALUE, all_measurable
+from fastknn.search.frames import ColumnNames, check_column_names, is_frame, raise_for_bad_column
 from fastknn.search.threads import run_spans
 
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows in int32, and pad them.
@@ -14,9 +16,11 @@ MOST_COLUMNS = 2**20  # Rounding margins assume that the width times 2^-24 is sm
 MOST_RESULTS = 2**30  # Neighbours in one answer, at 16 bytes each.
 
 
-def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
+def as_matrix(
+    values: Any, name: str, width: int | None = None, columns: ColumnNames | None = None
+) -> Array:
     """`values` as a 2-D array of real numbers, without a copy where it is one already."""
-    matrix = values if type(values) is np.ndarray else _as_array(values, name)
+    matrix = values if type(values) is np.ndarray else _as_array(values, name, columns)
     if matrix.dtype.kind not in "fiub":
         matrix = _as_numbers(matrix, name)
     if matrix.ndim != 2:
@@ -31,15 +35,27 @@ def as_matrix(values: Any, name: str, width: int | None = None) -> Array:
     return matrix
 
 
-def _as_array(values: Any, name: str) -> Array:
+def _as_array(values: Any, name: str, columns: ColumnNames | None) -> Array:
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is sparse: pass a dense array, or use NearestNeighbors")
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+    if isinstance(values, ma.MaskedArray) and ma.is_masked(values):
         raise ValueError(f"{name} contains masked values")
+    if is_frame(values):
+        return _frame_values(values, name, columns)
     try:
         return np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from error
+
+
+def _frame_values(frame: Any, name: str, columns: ColumnNames | None) -> Array:
+    """Checked here, while an error can still name the column."""
+    if columns is not None:
+        check_column_names(frame, columns, name)
+    matrix = np.asarray(frame)
+    if matrix.dtype.kind not in "fiub" or not np.isfinite(matrix).all():
+        raise_for_bad_column(frame, name)
+    return matrix
 
 
 def _as_numbers(array: Array, name: str) -> Array:

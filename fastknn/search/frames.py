@@ -7,9 +7,13 @@ import numpy as np
 ColumnNames = tuple[str, ...]
 
 
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "iter_columns") or (hasattr(X, "iloc") and hasattr(X, "columns"))
+
+
 def column_names(X: Any) -> ColumnNames | None:
     """The names of a frame's columns. As in scikit-learn, only text counts as names."""
-    names = tuple(getattr(X, "columns", ()))
+    names = tuple(X.columns) if is_frame(X) else ()
     return tuple(map(str, names)) if names and all(isinstance(n, str) for n in names) else None
 
 
@@ -33,7 +37,7 @@ def raise_for_bad_column(X: Any, name: str, allow_nan: bool = False) -> None:
 
     This reads each column apart, so call it only once the frame as a whole has been refused.
     """
-    if not (hasattr(X, "iloc") or hasattr(X, "iter_columns")) or not hasattr(X, "columns"):
+    if not is_frame(X):
         return
     columns = (column for _, column in X.items()) if hasattr(X, "iloc") else X.iter_columns()
     for column in columns:

@@ -8,12 +8,11 @@ cost of building. That is never much more than twice the work of the best choice
 import os
 import threading
 import weakref
-from typing import Any
 
 import numpy as np
 
 from fastknn.kernels.jit import Array, frozen
-from fastknn.search.checks import MOST_ROWS, as_matrix, check_values, checked_rows
+from fastknn.search.checks import MOST_ROWS, check_values, checked_rows
 from fastknn.search.engines.planner import build_structure
 from fastknn.search.engines.structure import Settings
 from fastknn.search.searcher import Searcher
@@ -73,7 +72,7 @@ class GrowingRows:
         # Work that queries have lost. Threads may miss each other's counts, which is harmless.
         self._tail_waste = self._change_waste = self._split_waste = 0.0
         # (end, size) tells one set of live rows from all others that the index has had.
-        self._last_queried = self._approximated = (-1, -1)
+        self._last_queried = (-1, -1)
         self._lock = threading.Lock()
         _instances.add(self)
 
@@ -100,9 +99,8 @@ class GrowingRows:
             return structure.algorithm
         return "brute" if self.settings.algorithm == "auto" else self.settings.algorithm
 
-    def add(self, X: Any, n_jobs: int | None) -> Array:
-        """Append the rows of `X`, and return their numbers."""
-        matrix = as_matrix(X, "X", self.width)
+    def add(self, matrix: Array, n_jobs: int | None) -> Array:
+        """Append rows from `as_matrix`, and return their numbers."""
         count = len(matrix)
         with self._lock:
             indexed, tail, end, size, replan_at, _ = self.snapshot
@@ -148,23 +146,15 @@ class GrowingRows:
         if snapshot.settled:
             return snapshot
         with self._lock:
-            snapshot = self.snapshot
-            if not snapshot.settled:
-                snapshot = self._rebuild(snapshot, n_jobs)
-                if self._approximated != (snapshot.end, snapshot.size):
-                    self.snapshot = snapshot
-            return snapshot
+            if not self.snapshot.settled:
+                self.snapshot = self._rebuild(self.snapshot, n_jobs)
+            return self.snapshot
 
     def prepare(self, queries: int, k: int, approximate: bool, n_jobs: int | None) -> Snapshot:
-        """The snapshot for a batch of `queries`, after any building that has come due.
-
-        Approximate answers depend on the main part. So that they repeat, it stays as it is from
-        the first of them until the next change.
-        """
+        """The snapshot for a batch of `queries`, after any building that has come due."""
         snapshot = self.snapshot
         self._count_waste(snapshot, queries, k)
-        unpinned = approximate and self._approximated != (snapshot.end, snapshot.size)
-        if not (unpinned or self._rebuild_due(snapshot, False) or self._tail_due(snapshot)):
+        if not (self._rebuild_due(snapshot, approximate) or self._tail_due(snapshot)):
             return snapshot
         with self._lock:
             snapshot = self.snapshot
@@ -172,8 +162,6 @@ class GrowingRows:
                 snapshot = self._rebuild(snapshot, n_jobs)
             elif self._tail_due(snapshot):
                 snapshot = self._index_tail(snapshot, n_jobs)
-            if approximate:
-                self._approximated = (snapshot.end, snapshot.size)
             self.snapshot = snapshot
             return snapshot
 
@@ -187,10 +175,10 @@ class GrowingRows:
         self._split_waste += _CALL_COST + one_row * k * _MEASURED_PER_NEIGHBOUR
 
     def _rebuild_due(self, snapshot: Snapshot, approximate: bool) -> bool:
-        if snapshot.settled or self._approximated == (snapshot.end, snapshot.size):
+        if snapshot.settled:
             return False
         if approximate and 16 * _changes(snapshot) > snapshot.size:
-            return True  # The last chance, and new rows are searched exactly, which is slower.
+            return True  # New rows are searched exactly, which is slower.
         return self._change_waste + self._split_waste > _build_cost(snapshot.size, self.width)
 
     def _tail_due(self, snapshot: Snapshot) -> bool:

@@ -14,6 +14,7 @@ from fastknn.search.checks import (
     checked_rows,
 )
 from fastknn.search.engines.planner import build_structure
+from fastknn.search.frames import column_names
 from fastknn.search.growth import GrowingRows
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import (
@@ -34,6 +35,7 @@ from fastknn.search.storage.archive import (
     reporting_damage,
     write_archive,
 )
+from fastknn.search.storage.checksums import checksum
 from fastknn.search.storage.durable import pack_index, unpack_index
 from fastknn.search.threads import check_n_jobs
 
@@ -50,7 +52,8 @@ class Index:
     Parameters
     ----------
     X : array-like of shape (n_rows, n_columns)
-        The rows, numbered from 0. They are copied, and keep their dtype.
+        The rows, numbered from 0. They are copied, and keep their dtype. If they are a frame, any
+        frame that is given later must have the same columns in the same order.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine",
         "correlation", "haversine", "seuclidean" or "mahalanobis".
@@ -77,6 +80,8 @@ class Index:
     (array([[1., 4.]]), array([[3, 1]]))
     """
 
+    _unverified: tuple[Archive, str] | None = None  # A file opened unchecked, and its name.
+
     def __init__(
         self,
         X: Any,
@@ -89,6 +94,7 @@ class Index:
     ) -> None:
         settings = checked_settings(algorithm, n_clusters, random_state)
         self.n_jobs = n_jobs
+        self._columns = column_names(X)
         rows = checked_rows(X, "X", self._n_jobs)
         resolved = resolve_metric(metric, metric_params, rows.shape[1])
         resolved.check_rows(rows, "X")
@@ -172,7 +178,7 @@ class Index:
             _check_k(k, snapshot.size - 1, snapshot.size)  # Another thread may have removed rows.
             request = _own_rows(snapshot.indexed[0].searcher, n_jobs)
         else:
-            queries = as_matrix(Q, "Q", rows.width)
+            queries = as_matrix(Q, "Q", rows.width, self._columns)
             _check_k(k, snapshot.size, len(queries))
             request = Request(queries, n_jobs)
             if not snapshot.settled:
@@ -219,7 +225,7 @@ class Index:
         if Q is None:
             request = _own_rows(main.searcher, n_jobs)
         else:
-            request = Request(as_matrix(Q, "Q", rows.width), n_jobs)
+            request = Request(as_matrix(Q, "Q", rows.width, self._columns), n_jobs)
         radii = checked_radii(radius, len(request.queries))
         if not snapshot.settled:
             snapshot = rows.prepare(len(radii), _USUAL_IN_RADIUS, False, n_jobs)
@@ -238,7 +244,7 @@ class Index:
         int64 array of shape (n_new,)
             Their numbers, which no other row has had.
         """
-        return self._rows.add(X, self._n_jobs)
+        return self._rows.add(as_matrix(X, "X", self._rows.width, self._columns), self._n_jobs)
 
     def remove(self, rows: Any) -> None:
         """Remove rows. All others keep their numbers.
@@ -258,10 +264,10 @@ class Index:
         path : str or path-like
             It is replaced in one step: a save that fails or is killed leaves the old file whole.
         """
-        write_archive(path, pack_index(self._rows, self._n_jobs))
+        write_archive(path, self._pack())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], mmap: bool = True) -> Self:
+    def load(cls, path: str | os.PathLike[str], mmap: bool = True, verify: bool = True) -> Self:
         """Open a file that `save` wrote. Later changes to the index never reach the file.
 
         Parameters
@@ -269,8 +275,10 @@ class Index:
         path : str or path-like
             The file. If another release or kind of CPU wrote it, the search structure is rebuilt.
         mmap : bool, default=True
-            Whether to map the data without reading it, so that processes share one copy. If not,
-            all of it is read and checked against its checksums.
+            Whether to map the file, so that processes share one copy of it in memory.
+        verify : bool, default=True
+            Whether to check all of it against its checksums. If not, a mapped file opens without
+            being read, and is checked only if the index is saved or pickled.
 
         Raises
         ------
@@ -278,26 +286,36 @@ class Index:
             If the file is truncated, damaged, not an index, or in a newer format.
         """
         index = cls.__new__(cls)
-        index._restore(read_archive(path, mmap), str(path))
+        index._restore(read_archive(path, mmap), str(path), verify)
         return index
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        twin._rows, twin._n_jobs = self._rows.branch(), self._n_jobs
+        vars(twin).update(vars(self), _rows=self._rows.branch())
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        header, arrays, _ = pack_index(self._rows, self._n_jobs)
-        return {"version": VERSION, "header": header, "arrays": arrays}
+        header, arrays, _ = self._pack()
+        checksums = {name: checksum(array, self._n_jobs) for name, array in arrays.items()}
+        return {"version": VERSION, "header": header, "arrays": arrays, "checksums": checksums}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         source = "The pickled Index"
         check_version(state.get("version"), source)
-        self._restore(Archive(state.get("header", {}), state.get("arrays", {}), {}), source)
+        self._restore(Archive(*(state.get(name, {}) for name in Archive._fields)), source, True)
 
-    def _restore(self, archive: Archive, source: str) -> None:
+    def _pack(self) -> Archive:
+        if unverified := self._unverified:  # New checksums would hide any damage for good.
+            with reporting_damage(unverified[1]):
+                unverified[0].verify()
+            self._unverified = None
+        return pack_index(self._rows, self._n_jobs, self._columns)
+
+    def _restore(self, archive: Archive, source: str, verify: bool) -> None:
+        self._unverified = None if verify else (archive, source)
         with reporting_damage(source):
-            self._rows, self.n_jobs = unpack_index(archive)
+            unpacked = unpack_index(archive.verify() if verify else archive)
+            self._rows, self.n_jobs, self._columns = unpacked
 
 
 def _check_k(k: int, eligible: int, queries: int) -> None:

@@ -1,13 +1,14 @@
 """Radius answers: sizing the logs that collectors write, and joining them into one CSR form."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fastknn.kernels.collector import Within, group_log
 from fastknn.kernels.jit import Array, frozen
 from fastknn.kernels.topk import PADDING
-from fastknn.search.checks import check_result_size
+from fastknn.search.checks import MOST_RESULTS, check_result_size
 from fastknn.search.threads import run_spans
 
 _ANY_COUNT = 2**40
@@ -17,15 +18,33 @@ _PILOT = 64
 class Logs:
     """Runs `search(chosen queries, log)` with logs that are large enough, or refuses to."""
 
-    def __init__(self, search: Callable[[slice, Within], object], radii: Array, rows: int) -> None:
+    def __init__(self, search: Callable[[Any, Within], object], radii: Array, rows: int) -> None:
         self._search, self._radii, self._each = search, radii, 64.0
         self._totals: list[int] = []
-        if len(radii) >= 16 * _PILOT or len(radii) * rows > 2**30:
-            pilot = self._run(slice(None, None, max(len(radii) // _PILOT, 1)), 0)
-            self._each = pilot.total[0] / len(pilot.radii)
-            check_result_size(int(self._each * len(radii) / 2), "the radius")
+        if len(radii) >= 16 * _PILOT or len(radii) * rows > MOST_RESULTS:
+            self._look_ahead(rows)
 
-    def _run(self, chosen: slice, size: int) -> Within:
+    def _look_ahead(self, rows: int) -> None:
+        """Guess the size of the logs, and refuse early an answer that is surely too large.
+
+        A few queries can have most of the neighbours, so the mean of a sample proves nothing. But
+        if 8 random groups of 8 queries each have so many, more than a 32nd of all such groups do,
+        short of odds of 1 in 10^12.
+        """
+        count = len(self._radii)
+        groups = np.random.default_rng(0).integers(count, size=(8, _PILOT // 8))
+        if count * rows <= MOST_RESULTS:
+            groups = groups.reshape(1, -1)
+        means = [self._run(group, 0).total[0] / len(group) for group in groups]
+        check_result_size(int(min(means) * count / 32), "the radius")
+        self._each = sorted(means)[len(means) // 2]
+        if max(means) * count > MOST_RESULTS:  # Count them all, before any memory is spent.
+            total = 0
+            for start in range(0, count, 4096):
+                total += int(self._run(slice(start, start + 4096), 0).total[0])
+                check_result_size(total, "the radius")
+
+    def _run(self, chosen: Any, size: int) -> Within:
         columns = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
         log = Within(
             _ANY_COUNT, *columns, np.zeros(1, np.int64), frozen(self._radii[chosen], float)

@@ -142,3 +142,25 @@ def test_a_radius_log_that_overflows_is_written_again():
 def test_a_radius_that_takes_in_everything_is_refused():
     with pytest.raises(ValueError, match="radius asks for more than"):
         Index(np.arange(200_000.0)[:, None]).query_radius(None, np.inf)
+
+
+@pytest.mark.parametrize("crowded", [slice(1), slice(None, None, 4000)])
+def test_a_few_queries_with_very_many_neighbours_are_answered(crowded):
+    rng = np.random.default_rng(0)
+    X, Q = rng.random((400_000, 2)) + 1, np.full((256_000, 2), 9.0)
+    X[::2], Q[crowded] = 0, 0
+    counts = np.diff(Index(X).query_radius_flat(Q, 0.001, sort=False)[2])
+    assert_array_equal(counts, np.where(Q[:, 0] == 0, 200_000, 0))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_singular_inverse_covariance(dtype):
+    rng = np.random.default_rng(0)
+    factor, X = rng.normal(size=(5, 30)).astype(dtype), rng.normal(size=(700, 30))
+    params = {"VI": factor.T @ factor}
+    expected = searcher("none", X, "mahalanobis", **params).nearest(Request(X[:30] + 1, 1), 4)
+    truth = oracle.nearest(X @ factor.T, (X[:30] + 1) @ factor.T, 4)
+    np.testing.assert_allclose(expected[0], truth[0], 1e-3 if dtype == "f4" else 1e-9)
+    for engine in ENGINES:
+        search = searcher(engine, X, "mahalanobis", **params)
+        assert_same(search.nearest(Request(X[:30] + 1, 1), 4), expected)

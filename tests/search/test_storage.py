@@ -14,6 +14,7 @@ from unittest import mock
 
 import joblib
 import numpy as np
+import oracle
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -23,6 +24,7 @@ from fastknn.search.request import Request
 from fastknn.search.storage import cache as structure_cache
 from fastknn.search.storage import durable as storage
 from fastknn.search.storage.archive import Archive, read_archive, write_archive
+from fastknn.search.storage.checksums import checksum
 
 FIXTURES = Path(__file__).parent / "fixtures"
 X = np.random.default_rng(0).normal(size=(1000, 4))
@@ -218,18 +220,65 @@ def test_a_cache_cannot_name_an_outside_class():
         structure_cache.unpack_structure(cache, arrays)
 
 
-def test_a_mapped_load_does_not_read_the_rows(index, path):
+@mapped_or_not
+def test_every_array_is_checked_unless_the_user_declines(index, path, mmap):
+    for name, entry in header_of(path)[0]["arrays"].items():
+        if all(entry["shape"]):
+            damage(path, name)
+            with pytest.raises(ValueError, match=f"'{name}' does not match its checksum"):
+                Index.load(path, mmap)
+            damage(path, name)
     damage(path, "rows")
-    assert (Index.load(path).data != index.data).sum() == 1
-    with pytest.raises(ValueError, match="'rows' does not match its checksum"):
-        Index.load(path, mmap=False)
+    assert (Index.load(path, mmap, verify=False).data != index.data).sum() == 1
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_no_save_gives_damage_a_new_checksum(path, changed):
+    damage(path, "rows")
+    loaded = copy.copy(Index.load(path, verify=False))
+    if changed:
+        loaded.add(X)  # Enough for a rebuild, which copies the damaged rows.
+    for write in (pickle.dumps, lambda index: index.save(path.with_name("other"))):
+        with pytest.raises(ValueError, match="index is damaged: the array 'rows'"):
+            write(loaded)
+
+
+def test_a_damaged_pickle_is_refused(index):
+    content = bytearray(pickle.dumps(index))
+    content[content.index(index.data[500].tobytes())] ^= 1
+    with pytest.raises(ValueError, match="pickled Index is damaged: the array 'rows'"):
+        pickle.loads(content)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2**22, 2**22 + 1, 3 * 2**22 + 77])
+def test_checksums_in_pieces_are_those_of_zlib(size):
+    content = np.random.default_rng(size).bytes(size)
+    assert checksum(np.frombuffer(content, np.uint8), 2) == zlib.crc32(content)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs to open a folder")
+def test_a_save_syncs_the_file_and_then_its_folder(index, tmp_path):
+    synced = []
+    with mock.patch("os.fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino)):
+        index.save(tmp_path / "new")
+    assert synced == [(tmp_path / "new").stat().st_ino, tmp_path.stat().st_ino]
+
+
+def test_mahalanobis_gives_the_same_bits_in_a_worker_with_other_blas_threads():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1520, 8)) @ rng.normal(size=(8, 300)) + rng.random((1520, 300)) / 9
+    params = {"VI": np.linalg.inv(0.7 * np.eye(300) + 0.3)}  # 299 equal eigenvalues.
+    index = Index(rows[20:], "mahalanobis", params)
+    answers = joblib.Parallel(2)([joblib.delayed(index.query)(rows[:20], 5)] * 2)
+    assert_array_equal(answers[0], index.query(rows[:20], 5))
+    oracle.assert_nearest(answers[0], rows[20:], rows[:20], "mahalanobis", **params)
 
 
 @pytest.mark.parametrize("name", ["numbers", "metric.w"])
-def test_a_mapped_load_checks_numbers_and_settings(path, name):
+def test_an_unverified_load_still_checks_numbers_and_settings(path, name):
     damage(path, name)
     with pytest.raises(ValueError, match=f"{name}' does not match its checksum"):
-        Index.load(path)
+        Index.load(path, verify=False)
 
 
 def test_a_flipped_bit_is_found_by_a_full_load_and_never_crashes(path):
@@ -239,7 +288,7 @@ def test_a_flipped_bit_is_found_by_a_full_load_and_never_crashes(path):
         with pytest.raises(ValueError, match=r"damaged|not a fastknn index"):
             Index.load(path, mmap=False)
         try:
-            loaded = Index.load(path)
+            loaded = Index.load(path, verify=False)
         except ValueError:
             pass
         else:
@@ -258,11 +307,11 @@ def test_a_ruined_array_in_a_mapped_file_is_refused_or_survived(algorithm, tmp_p
         write_archive(path, Archive(header, {**arrays, name: noise.reshape(array.shape)}, {}))
         if array.size and array.dtype.kind in "iu" and array.itemsize > 1:
             with pytest.raises(ValueError, match="structure does not match its checksum"):
-                Index.load(path)
+                Index.load(path, verify=False)
             refused += 1
         else:
             with np.errstate(all="ignore"):
-                assert Index.load(path).query(Q, 3)[1].max() < len(X)
+                assert Index.load(path, verify=False).query(Q, 3)[1].max() < len(X)
     assert refused
 
 
@@ -308,6 +357,7 @@ def test_a_wrong_header_is_refused(path, mmap, edit, message):
 @pytest.mark.parametrize("edit", [np.flip, np.zeros_like, np.float64, lambda n: n - 9, np.diff])
 def test_wrong_row_numbers_are_refused(index, edit):
     state = index.__getstate__()
+    del state["checksums"]
     state["arrays"]["numbers"] = edit(state["arrays"]["numbers"])
     with pytest.raises(ValueError, match="pickled Index is damaged: its row numbers"):
         Index.__new__(Index).__setstate__(state)

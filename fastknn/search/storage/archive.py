@@ -21,13 +21,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.kernels.jit import Array
+from fastknn.search.storage.checksums import checksum, pieces
 
 VERSION = 1
 _MAGIC = b"\x89fastknn"
 _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, length of the header, its CRC-32.
 _LONGEST_HEADER = 2**24
 _ALIGNMENT = 64
-_PIECE = 2**24  # Bytes to handle between chances for Ctrl-C.
 
 
 class Archive(NamedTuple):
@@ -35,14 +35,18 @@ class Archive(NamedTuple):
 
     header: dict[str, Any]
     arrays: dict[str, Array]
-    unverified: dict[str, int]  # The checksums of arrays that have not been read.
+    checksums: dict[str, int]  # By the arrays' names. Pickles of the first release have none.
 
     def verified(self, name: str) -> Array:
         """The array `name`, once it has matched its checksum."""
         array = self.arrays[name]
-        if name in self.unverified and checksum(array) != self.unverified.pop(name):
+        if name in self.checksums and checksum(array) != self.checksums[name]:
             raise ValueError(f"the array {name!r} does not match its checksum")
         return array
+
+    def verify(self) -> "Archive":
+        """The same content with nothing left to check, once all arrays have matched."""
+        return Archive(self.header, {name: self.verified(name) for name in self.arrays}, {})
 
 
 def check_version(version: Any, source: str) -> None:
@@ -62,18 +66,6 @@ def reporting_damage(source: str) -> Iterator[None]:
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         cause = e if isinstance(e, ValueError) else f"its header is malformed ({e!r})"
         raise ValueError(f"{source} is damaged: {cause}") from e
-
-
-def _pieces(array: Array) -> Iterator[memoryview]:
-    raw = array.reshape(-1).view(np.uint8).data
-    return (raw[start : start + _PIECE] for start in range(0, len(raw), _PIECE))
-
-
-def checksum(array: Array, crc: int = 0) -> int:
-    """The CRC-32 of the bytes of a C-ordered array, carried on from `crc`."""
-    for piece in _pieces(array):
-        crc = zlib.crc32(piece, crc)
-    return crc
 
 
 def _padding(length: int) -> int:
@@ -100,17 +92,29 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
                 shutil.copymode(target, partial)
             file.write(_PREAMBLE.pack(_MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
             for array in archive.arrays.values():
-                file.writelines(_pieces(array))
+                file.writelines(pieces(array))
                 file.write(bytes(_padding(array.nbytes)))
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
+        _sync_folder(target.parent)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _sync_folder(folder: Path) -> None:
+    """Until its folder is on the disk, a power cut can undo a rename."""
+    # The file is in place by now. Windows, and some file systems, cannot open or sync a folder.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def read_archive(path: str | os.PathLike[str], mapped: bool) -> Archive:
-    """Open the file at `path`. Unless it is `mapped`, all of it is read and verified."""
+    """Open the file at `path`. Its header is verified, and its arrays are not."""
     with open(os.fspath(path), "rb") as file:
         preamble = file.read(_PREAMBLE.size)
         if not preamble.startswith(_MAGIC):
@@ -124,11 +128,7 @@ def read_archive(path: str | os.PathLike[str], mapped: bool) -> Archive:
             table = header.pop("arrays")
             _check_table(table, os.fstat(file.fileno()).st_size - file.tell())
             arrays = _map_arrays(file, table) if mapped else _read_arrays(file, table)
-            archive = Archive(header, arrays, {name: table[name]["crc"] for name in table})
-            if not mapped:
-                for name in arrays:
-                    archive.verified(name)
-            return archive
+            return Archive(header, arrays, {name: table[name]["crc"] for name in table})
 
 
 def _read_header(file: BufferedReader, length: int, crc: int) -> dict[str, Any]:
@@ -178,7 +178,7 @@ def _read_arrays(file: BufferedReader, table: dict[str, Any]) -> dict[str, Array
     for name, entry in table.items():
         raw = np.zeros(_byte_count(entry) + _ALIGNMENT, np.uint8)
         array = arrays[name] = _typed(raw[_padding(raw.ctypes.data) :], entry)
-        for piece in _pieces(array):
+        for piece in pieces(array):
             file.readinto(piece)
         if any(file.read(_padding(array.nbytes))):
             raise ValueError(f"the padding after the array {name!r} is not zero")

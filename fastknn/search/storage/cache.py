@@ -1,33 +1,30 @@
 """Search structures as plain data, valid only for the code and the CPU that built them."""
 
-import functools
 import hashlib
-import importlib
 import json
 import platform
+import sys
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastknn.kernels.jit import CPU_FEATURES, Array, frozen
-from fastknn.search.storage.archive import checksum
+from fastknn.kernels.stamp import code_stamp
+from fastknn.search.storage.checksums import checksum
 
-_PACKAGE = Path(__file__).parents[2]
-_SOURCES = sorted([*_PACKAGE.glob("search/**/*.py"), *_PACKAGE.glob("kernels/*.py")])
-_CPU = repr((platform.machine(), sorted(CPU_FEATURES)))
-STAMP = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES)) + _CPU.encode()).hexdigest()
+_BUILDER = (code_stamp("search"), code_stamp("kernels"), platform.machine(), sorted(CPU_FEATURES))
+STAMP = hashlib.sha256(repr(_BUILDER).encode()).hexdigest()
 _PREFIX = "cache."
 
 
-@functools.cache
-def _classes() -> dict[str, Any]:
-    """The only classes that a cache can name: the NamedTuples of the stamped sources."""
-    names = (".".join(p.relative_to(_PACKAGE.parent).with_suffix("").parts) for p in _SOURCES)
-    modules = (importlib.import_module(name.removesuffix(".__init__")) for name in names)
-    members = (value for module in modules for value in vars(module).values())
-    return {_class_name(c): c for c in members if isinstance(c, type) and hasattr(c, "_fields")}
+def _named_class(name: str) -> Any:
+    """A cache can name only our own NamedTuples."""
+    module, _, attribute = name.rpartition(".")
+    found = vars(sys.modules[module])[attribute] if module.startswith("fastknn.") else None
+    if not hasattr(found, "_fields"):
+        raise KeyError(name)
+    return found
 
 
 def _class_name(cls: type) -> str:
@@ -41,11 +38,9 @@ def _seal(tree: Any, arrays: dict[str, Array]) -> int:
     """
     names = ["rows", *sorted(name for name in arrays if name.startswith(_PREFIX))]
     layout = [(name, arrays[name].dtype.str, arrays[name].shape) for name in names]
-    crc = zlib.crc32(json.dumps([tree, layout], sort_keys=True).encode())
-    for name in names[1:]:
-        if arrays[name].dtype.kind in "iu" and arrays[name].itemsize > 1:
-            crc = checksum(frozen(arrays[name]), crc)
-    return crc
+    cached = (frozen(arrays[name]) for name in names[1:])
+    sums = [checksum(array) for array in cached if array.dtype.kind in "iu" and array.itemsize > 1]
+    return zlib.crc32(json.dumps([tree, layout, sums], sort_keys=True).encode())
 
 
 def pack_structure(structure: Any, rows: Array) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -91,6 +86,6 @@ def unpack_structure(cache: dict[str, Any], arrays: dict[str, Array]) -> Any:
         if "dtype" in node:
             return np.dtype(node["dtype"]).type(node["value"])
         items = tuple(map(unpack, node["items"]))
-        return items if node["class"] == _class_name(tuple) else _classes()[node["class"]](*items)
+        return items if node["class"] == _class_name(tuple) else _named_class(node["class"])(*items)
 
     return unpack(cache["structure"])

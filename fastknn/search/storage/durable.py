@@ -7,6 +7,7 @@ import numpy as np
 from fastknn.kernels.jit import Array, frozen
 from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_rows, stored_dtype
 from fastknn.search.engines.planner import build_structure
+from fastknn.search.frames import ColumnNames
 from fastknn.search.growth import GrowingRows
 from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import checked_settings
@@ -16,7 +17,7 @@ from fastknn.search.storage.cache import is_current, pack_structure, unpack_stru
 from fastknn.search.threads import check_n_jobs
 
 
-def pack_index(growing: GrowingRows, n_jobs: int | None) -> Archive:
+def pack_index(growing: GrowingRows, n_jobs: int | None, columns: ColumnNames | None) -> Archive:
     """The live rows of an index, their numbers and its settings, with the cache beside them."""
     snapshot = growing.settle(n_jobs)
     searcher, numbers, _, size = snapshot.indexed[0]
@@ -36,14 +37,15 @@ def pack_index(growing: GrowingRows, n_jobs: int | None) -> Archive:
         "n_clusters": growing.settings.n_clusters,
         "seed": growing.settings.seed,
         "n_jobs": n_jobs,
+        "columns": columns,
         "next_number": snapshot.end,
         "cache": cache,
     }
     return Archive(header, arrays, {})
 
 
-def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None]:
-    """The rows and `n_jobs` of an index. The rows are read only if the cache cannot be used."""
+def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None, ColumnNames | None]:
+    """What `pack_index` was given. The rows are read only if the cache cannot be used."""
     header = archive.header
     n_jobs = header["n_jobs"]
     check_n_jobs(n_jobs)
@@ -65,7 +67,8 @@ def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None]:
         archive.verified("rows")
         metric.check_rows(checked_rows(rows, "X", n_jobs, copy=False), "X")
         structure = build_structure(rows, metric, settings, n_jobs)
-    return GrowingRows(Searcher(rows, metric, structure), numbers, end, settings), n_jobs
+    growing = GrowingRows(Searcher(rows, metric, structure), numbers, end, settings)
+    return growing, n_jobs, tuple(header.get("columns") or ()) or None
 
 
 def _stored_rows(rows: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastknn.estimators.validation import naming_bad_column
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.checks import as_matrix
 from fastknn.search.frames import raise_for_bad_column
 

@@ -23,10 +23,10 @@ from fastknn.estimators.labels import as_targets
 from fastknn.estimators.scoring import AccuracyMixin
 from fastknn.estimators.targets import with_class_weights
 from fastknn.estimators.weighting import ALL_WEIGHTLESS, check_weighting, checked_sample_weight
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import check_count, check_result_size
 from fastknn.search.options import checked_settings
-from fastknn.search.threads import check_n_jobs
 
 
 class _Sharded(MultiOutputMixin, BaseEstimator):

@@ -14,11 +14,11 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from fastknn.core.select import select_nearest
 from fastknn.distributed.blocks import check_length, chunk_sizes, cut, row_blocks, spans
 from fastknn.estimators.places import first_kept
 from fastknn.estimators.routing import Search
-from fastknn.kernels.jit import Array
-from fastknn.search.select import select_nearest
+from fastknn.runtime.arrays import Array
 
 MERGED_AT_ONCE = 8
 # Limits on one block of queries: every shard gets a copy of it, and sends back its neighbours.

@@ -15,7 +15,7 @@ from fastknn.estimators.routing import Search
 from fastknn.estimators.targets import Column, Targets, new_targets, with_classes
 from fastknn.estimators.voters import Voters
 from fastknn.estimators.weighting import Votes, weigh
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.checks import as_matrix
 
 ReadTargets = Callable[[Array, Array | None], Targets]  # From a chunk's y and sample weights.

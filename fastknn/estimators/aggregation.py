@@ -6,10 +6,10 @@ several outputs, one column an output. Results have as many dimensions as they d
 
 import numpy as np
 
+from fastknn.estimators.vote import average_targets, elect_classes, share_classes
 from fastknn.estimators.weighting import Votes
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.vote import average_targets, elect_classes, share_classes
-from fastknn.search.threads import run_spans
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import run_spans
 
 
 def _columns(values: Array, dtype: type) -> Array:

@@ -22,10 +22,10 @@ from fastknn.estimators.routing import Search
 from fastknn.estimators.targets import Targets, joined
 from fastknn.estimators.validation import naming_bad_column, validated
 from fastknn.estimators.voters import Voters
+from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import as_matrix
 from fastknn.search.index import Index
 from fastknn.search.options import check_effort, checked_radii, checked_settings
-from fastknn.search.threads import check_n_jobs
 
 PICKLE_VERSION = 1
 

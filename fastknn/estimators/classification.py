@@ -18,7 +18,7 @@ from fastknn.estimators.scoring import AccuracyMixin
 from fastknn.estimators.supervised import KNeighborsPredictor, RadiusNeighborsPredictor
 from fastknn.estimators.targets import Targets, new_targets, with_class_weights, with_classes
 from fastknn.estimators.weighting import Votes
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 
 def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: int) -> Targets:

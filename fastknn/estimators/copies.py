@@ -16,7 +16,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fastknn.estimators.places import kept_neighbors
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.index import Index
 
 # Distances and numbers of the k nearest other rows, for the rows with these ascending numbers.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastknn.kernels.jit import Array
-from fastknn.search.engines.copies import link_equal
+from fastknn.core.duplicates import link_equal
+from fastknn.runtime.arrays import Array
 
 _FEW = 2000  # Sorting this many labels costs less than hashing is worth.
 

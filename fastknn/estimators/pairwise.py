@@ -10,13 +10,13 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 from sklearn.neighbors import VALID_METRICS
 
+from fastknn.core.select import select_nearest
 from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.estimators.weighting import query_numbers
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import checkpoint, run_spans
 from fastknn.search.checks import check_result_size
 from fastknn.search.options import checked_radii
-from fastknn.search.select import select_nearest
-from fastknn.search.threads import checkpoint, run_spans
 
 Part = TypeVar("Part")
 

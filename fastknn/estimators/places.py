@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 
 def first_kept(distances: Array, keep: Array, k: int) -> tuple[Array, Array]:

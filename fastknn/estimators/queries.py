@@ -10,7 +10,7 @@ from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.pairwise import kept
 from fastknn.estimators.places import kept_neighbors
 from fastknn.estimators.weighting import query_numbers
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count
 from fastknn.search.index import Index
 from fastknn.search.options import checked_radii

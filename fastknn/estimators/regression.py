@@ -22,7 +22,7 @@ from fastknn.estimators.supervised import (
 )
 from fastknn.estimators.targets import Targets, new_targets
 from fastknn.estimators.weighting import Votes
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 CALIBRATION_ROWS = 5000  # Enough to place 90% coverage within about 0.4 points.
 

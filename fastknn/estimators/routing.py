@@ -10,10 +10,10 @@ from scipy.sparse import issparse
 from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 
+from fastknn.core.metrics import INDEXED_METRICS
 from fastknn.estimators.pairwise import PairwiseSearch
-from fastknn.search.engines.structure import Settings
 from fastknn.search.index import Index
-from fastknn.search.metrics import INDEXED_METRICS
+from fastknn.search.structure import Settings
 
 Search = Index | PairwiseSearch
 

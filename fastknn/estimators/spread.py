@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.estimators.weighting import Votes
-from fastknn.kernels.jit import Array
-from fastknn.search.threads import run_spans
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import run_spans
 
 _SPAN_VALUES = 2**17  # Neighbours' targets that a thread holds at a time.
 

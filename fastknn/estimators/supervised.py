@@ -13,7 +13,7 @@ from fastknn.estimators.places import kept_neighbors
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, query_count
 from fastknn.estimators.targets import Targets
 from fastknn.estimators.weighting import ALL_WEIGHTLESS, Votes, check_weighting, weigh
-from fastknn.kernels.jit import Array, frozen
+from fastknn.runtime.arrays import Array, frozen
 
 BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastknn.estimators.labels import merge_classes
 from fastknn.estimators.weighting import checked_sample_weight
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 
 class Column(NamedTuple):

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.vote import (
+from fastknn.estimators.vote import (
     DISTANCE,
     GAUSSIAN,
     NEGATIVE_DISTANCE,
@@ -16,8 +15,9 @@ from fastknn.kernels.vote import (
     UNIFORM,
     weigh_neighbors,
 )
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import run_spans
 from fastknn.search.radius import split
-from fastknn.search.threads import run_spans
 
 RULES = {None: UNIFORM, "uniform": UNIFORM, "distance": DISTANCE, "gaussian": GAUSSIAN}
 # The default Gaussian width, as a share of the k-th distance. docs/prediction.md says why.

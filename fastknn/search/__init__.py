@@ -1,5 +1,4 @@
-"""The numeric core: `Index`, its engines and k-means. Nothing here imports scikit-learn.
+"""`Index`: checking input, planning, growing, recall and storage.
 
-Engines only filter. Each reported distance comes from the metric's one float64 formula, which is
-why the answer does not depend on the engine.
+Nothing here, or below, imports scikit-learn.
 """

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.norms import Sums
+from fastknn.core.metrics import Metric
+from fastknn.core.norms import Sums
+from fastknn.engines.engine import Engine
+from fastknn.engines.ivf.approximate import EstimatingEngine, for_estimates
+from fastknn.engines.ivf.cells import Cells
+from fastknn.engines.ivf.engine import CellEngine
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_values
-from fastknn.search.engines.cells import Cells
-from fastknn.search.engines.engine import Engine
-from fastknn.search.engines.estimating import EstimatingEngine, for_estimates
-from fastknn.search.engines.scanning import CellEngine
-from fastknn.search.engines.structure import Structure
-from fastknn.search.metrics import Metric
 from fastknn.search.recall import calibrate, sample_size
 from fastknn.search.request import Request
 from fastknn.search.stream import QueryStream
+from fastknn.search.structure import Structure
 
 Answer = tuple[Array, Array]
 Search = Callable[[Engine, Request, int], Answer]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import ma  # Not on first use, which a fork could interrupt.
 
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.magnitude import LARGEST_VALUE, all_measurable
+from fastknn.core.magnitude import LARGEST_VALUE, all_measurable
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import run_spans
 from fastknn.search.frames import ColumnNames, check_column_names, is_frame, raise_for_bad_column
-from fastknn.search.threads import run_spans
 
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows in int32, and pad them.
 MOST_COLUMNS = 2**20  # Rounding margins assume that the width times 2^-24 is small.

@@ -11,12 +11,12 @@ import weakref
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import MOST_ROWS, check_values, checked_rows
-from fastknn.search.engines.planner import build_structure
-from fastknn.search.engines.structure import Settings
+from fastknn.search.planner import build_structure
 from fastknn.search.searcher import Searcher
 from fastknn.search.snapshot import Part, Snapshot, Tail, live_numbers, live_rows
+from fastknn.search.structure import Settings
 
 _FEWEST_CHANGES = 1024  # Fewer do not repay the fixed cost of a build.
 _LEAST_TAIL_BYTES = 2**16

@@ -5,7 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
+from fastknn.core.metrics import resolve_metric
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import (
     MOST_RESULTS,
     as_matrix,
@@ -13,16 +15,15 @@ from fastknn.search.checks import (
     check_result_size,
     checked_rows,
 )
-from fastknn.search.engines.planner import build_structure
 from fastknn.search.frames import column_names
 from fastknn.search.growth import GrowingRows
-from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import (
     check_effort,
     checked_radii,
     checked_row_numbers,
     checked_settings,
 )
+from fastknn.search.planner import build_structure
 from fastknn.search.radius import split
 from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
@@ -37,7 +38,6 @@ from fastknn.search.storage.archive import (
 )
 from fastknn.search.storage.checksums import checksum
 from fastknn.search.storage.durable import pack_index, unpack_index
-from fastknn.search.threads import check_n_jobs
 
 _USUAL_IN_RADIUS = 10  # Stands in for k when the work of a radius query is counted.
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.lloyd import Assignment, encode_centres, relabel
-from fastknn.kernels.norms import Squares
-from fastknn.kernels.vector import TILE_ROWS
+from fastknn.cluster.lloyd import Assignment, encode_centres, relabel
+from fastknn.cluster.means import cluster_means
+from fastknn.core.metrics import resolve_metric
+from fastknn.core.norms import Squares
+from fastknn.core.space import embed, fit_space, lengths_of, padded
+from fastknn.core.tables import SPARE_ROWS, as_panel, distance_table
+from fastknn.engines.ivf.cells import default_filter, new_encoded, pack
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.simd.vector import TILE_ROWS
+from fastknn.runtime.threads import check_n_jobs, run_spans
 from fastknn.search.checks import as_matrix, check_count, checked_rows
-from fastknn.search.engines.cells import default_filter, new_encoded, pack
-from fastknn.search.engines.means import cluster_means
-from fastknn.search.engines.space import embed, fit_space, lengths_of, padded
-from fastknn.search.engines.tables import SPARE_ROWS, as_panel, distance_table
-from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import seed_of
-from fastknn.search.threads import check_n_jobs, run_spans
 
 
 class KMeansResult(NamedTuple):

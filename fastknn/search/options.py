@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.search.engines.structure import Settings
+from fastknn.search.structure import Settings
 
 ALGORITHMS = ("auto", "kmeans", "kd_tree", "ball_tree", "brute")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.collector import Within, group_log
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.topk import PADDING
+from fastknn.core.collector import Within, group_log
+from fastknn.core.topk import PADDING
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import run_spans
 from fastknn.search.checks import MOST_RESULTS, check_result_size
-from fastknn.search.threads import run_spans
 
 _ANY_COUNT = 2**40
 _PILOT = 64

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 TOLERANCE = 0.01
 _LEAST_EFFORT, _MOST_EFFORT = 0.02, 0.9

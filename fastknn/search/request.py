@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 
 class Request(NamedTuple):

@@ -2,26 +2,26 @@
 
 import numpy as np
 
-from fastknn.kernels.batch import RUN
-from fastknn.kernels.collector import Collector, Nearest, Source, Within
-from fastknn.kernels.distance import measurer
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.space import Margins
-from fastknn.kernels.topk import new_lists
-from fastknn.kernels.walk import Tree
+from fastknn.core.collector import Collector, Nearest, Source, Within
+from fastknn.core.duplicates import NO_COPIES
+from fastknn.core.formulas import measurer
+from fastknn.core.margins import Margins
+from fastknn.core.metrics import Metric
+from fastknn.core.topk import new_lists
+from fastknn.engines.engine import Engine, EveryRow
+from fastknn.engines.ivf.batch import RUN
+from fastknn.engines.ivf.engine import CellEngine
+from fastknn.engines.tree.engine import TreeEngine
+from fastknn.engines.tree.walk import Tree
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.steps import Do, Recording, do_now
+from fastknn.runtime.threads import run_spans
 from fastknn.search.approximate import Approximator
 from fastknn.search.checks import check_values
-from fastknn.search.engines.copies import NO_COPIES
-from fastknn.search.engines.engine import Engine, EveryRow
-from fastknn.search.engines.planner import build_structure
-from fastknn.search.engines.scanning import CellEngine
-from fastknn.search.engines.structure import Settings, Structure
-from fastknn.search.engines.tree import TreeEngine
-from fastknn.search.metrics import Metric
+from fastknn.search.planner import build_structure
 from fastknn.search.radius import Logs, join_logs
 from fastknn.search.request import Request
-from fastknn.search.steps import Do, Recording, do_now
-from fastknn.search.threads import run_spans
+from fastknn.search.structure import Settings, Structure
 
 _ALL_ALIVE = frozen(np.empty(0, bool))
 _NONE_LEFT_OUT = frozen(np.empty(0, np.int64))

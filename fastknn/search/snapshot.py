@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
+from fastknn.core.select import select_nearest
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_result_size, check_values
 from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
-from fastknn.search.select import select_nearest
 
 
 class Part(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.recall import TOLERANCE, sample_size, share_missed
 from fastknn.search.request import Request
 

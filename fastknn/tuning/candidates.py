@@ -11,11 +11,11 @@ from sklearn.metrics import get_scorer
 from fastknn.estimators.base import Model
 from fastknn.estimators.classification import KNeighborsClassifier
 from fastknn.estimators.regression import KNeighborsRegressor
+from fastknn.estimators.scores import sum_misses, sum_squared_errors
 from fastknn.estimators.supervised import KNeighborsPredictor
 from fastknn.estimators.weighting import weigh
-from fastknn.kernels.jit import Array, frozen
-from fastknn.kernels.scores import sum_misses, sum_squared_errors
-from fastknn.search.threads import checkpoint, run, thread_count
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import checkpoint, run, thread_count
 
 # Neighbours that are scored together. Fixed, so that sums do not depend on the threads.
 _BLOCK = 2**16

@@ -24,7 +24,7 @@ from fastknn.estimators.public import public
 from fastknn.estimators.regression import KNeighborsRegressor
 from fastknn.estimators.scoring import AccuracyMixin
 from fastknn.estimators.weighting import check_weighting
-from fastknn.kernels.jit import Array, frozen
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
 from fastknn.tuning.candidates import Fold, score_candidates
 from fastknn.tuning.progress import progress_bar

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastknn.estimators.copies import find_copy_groups, nearest_others_in, nearest_outside
 from fastknn.estimators.labels import encode_labels
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count, checked_rows
 from fastknn.search.index import Index
 

@@ -9,9 +9,9 @@ from sklearn.preprocessing import StandardScaler
 
 from fastknn.estimators.copies import find_copy_groups, nearest_others_in
 from fastknn.estimators.labels import encode_labels
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import checkpoint, run
 from fastknn.search.index import Index
-from fastknn.search.threads import checkpoint, run
 from fastknn.tuning.progress import Advance
 from fastknn.tuning.splits import draw_splits
 

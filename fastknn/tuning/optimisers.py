@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 _LAST_STEP = 0.3  # As a share of the first.
 # Steps alone cannot cross a plateau, such as that of a column too weak to count. So a coordinate

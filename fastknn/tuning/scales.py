@@ -20,9 +20,9 @@ from fastknn.estimators.labels import as_targets
 from fastknn.estimators.public import public
 from fastknn.estimators.validation import validated
 from fastknn.estimators.warning_filters import keep_warning_filters
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import check_n_jobs, thread_count
 from fastknn.search.checks import check_count
-from fastknn.search.threads import check_n_jobs, thread_count
 from fastknn.tuning.objective import Objective, sampled_splits
 from fastknn.tuning.optimisers import Problem, anneal, evolve
 from fastknn.tuning.progress import progress_bar

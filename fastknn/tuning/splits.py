@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
-from fastknn.kernels.jit import Array
+from fastknn.runtime.arrays import Array
 
 Split = tuple[Array, Array]  # Training rows and test rows.
 

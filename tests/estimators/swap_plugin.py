@@ -6,8 +6,8 @@ import pytest
 from sklearn import neighbors
 
 import fastknn
+from fastknn.core.metrics import INDEXED_METRICS
 from fastknn.search import index
-from fastknn.search.metrics import INDEXED_METRICS
 
 # These run in full, but with any wording accepted for their errors and warnings.
 OWN_WORDING = {

@@ -7,7 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
-from fastknn.kernels.jit import HAS_AVX2
+from fastknn.runtime.jit import HAS_AVX2
 
 
 def normal(*shape):

@@ -9,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.jit import CPU_FEATURES, Array, frozen
-from fastknn.kernels.stamp import code_stamp
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.jit import CPU_FEATURES
+from fastknn.runtime.stamp import code_stamp
 from fastknn.search.storage.checksums import checksum
 
-_BUILDER = (code_stamp("search"), code_stamp("kernels"), platform.machine(), sorted(CPU_FEATURES))
+_BUILDER = (
+    *map(code_stamp, ("runtime", "core", "cluster", "engines", "search")),
+    platform.machine(),
+    sorted(CPU_FEATURES),
+)
 STAMP = hashlib.sha256(repr(_BUILDER).encode()).hexdigest()
 _PREFIX = "cache."
 

@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
-from fastknn.kernels.jit import Array
-from fastknn.search.threads import run_spans
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import run_spans
 
 _PIECE = 2**22  # Bytes for one task, between chances for Ctrl-C.
 # CRC-32 is a remainder of polynomials over the bits, with x^0 in the highest bit.

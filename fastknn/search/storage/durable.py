@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.kernels.jit import Array, frozen
+from fastknn.core.metrics import resolve_metric
+from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_rows, stored_dtype
-from fastknn.search.engines.planner import build_structure
 from fastknn.search.frames import ColumnNames
 from fastknn.search.growth import GrowingRows
-from fastknn.search.metrics import resolve_metric
 from fastknn.search.options import checked_settings
+from fastknn.search.planner import build_structure
 from fastknn.search.searcher import Searcher
 from fastknn.search.storage.archive import Archive
 from fastknn.search.storage.cache import is_current, pack_structure, unpack_structure
-from fastknn.search.threads import check_n_jobs
 
 
 def pack_index(growing: GrowingRows, n_jobs: int | None, columns: ColumnNames | None) -> Archive:

@@ -1,0 +1,232 @@
+"""The indexed metrics. Each pairs its exact formula with a cheap stand-in for the filters.
+
+The stand-in is one of three norms, on the rows with their columns scaled, or on a *lift* of them.
+"""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastknn.core import formulas
+from fastknn.core.factorisation import pivoted_cholesky
+from fastknn.core.magnitude import largest_angles
+from fastknn.core.norms import Maxima, Norm, Squares, Sums
+from fastknn.runtime.arrays import Array, frozen
+
+_EPSILON = 2.0**-52
+_NO_VALUES = frozen(np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric, with the contract: stand-in <= stretch * distance + slack, up to `rounding`."""
+
+    name: str
+    formula: Any
+    params: dict[str, Any] = field(default_factory=dict)  # As `resolve_metric` takes them.
+    formula_params: Array = field(default_factory=lambda: _NO_VALUES)
+    norm: Norm = field(default_factory=Squares)
+    lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
+    added_columns: int = 0  # By the lift.
+    scales: Array | float = 1.0
+    squared: bool = False  # Whether the root of the distance stands in the contract.
+    stretch: float = 1.0
+    slack: float = 1e-150  # Squares of shorter gaps underflow.
+    rounding: float = 0.0  # The lift's error, as a share of the lifted row's length.
+    faithful: bool = True  # Whether the contract is an equality.
+    slow_work: int = 0  # Cycles a distance, for formulas that take far over one a column.
+
+    @property
+    def by_direction(self) -> bool:
+        """Whether rows are lifted to unit length, but for those of no length."""
+        return self.lift is _directions
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether Euclidean distance between points orders the rows, those of no length aside."""
+        return isinstance(self.norm, Squares) and (self.faithful or self.by_direction)
+
+    @property
+    def slowness(self) -> float:
+        """How many times sooner than usual a kernel must give way to Ctrl-C."""
+        return max(1.0, self.slow_work / 200)
+
+    def check_rows(self, rows: Array, name: str) -> None:
+        """Raise if the metric is not defined on `frozen` rows."""
+        if self.name != "haversine":
+            return
+        latitude, longitude = largest_angles(rows)
+        if max(2 * latitude, longitude / 2) > math.pi * (1 + 1e-6):
+            raise ValueError(
+                f"haversine takes radians, in (latitude, longitude) order, but {name} reaches "
+                f"{latitude:g} and {longitude:g}: convert degrees with numpy.radians"
+            )
+
+
+def _directions(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
+    formulas.unit_rows(rows, metric.name == "correlation", out)
+
+
+def _on_sphere(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
+    formulas.sphere_points(rows, out)
+
+
+def _whitened(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
+    factor = metric.formula_params.reshape(len(anchor), len(anchor))
+    np.einsum("ij,kj->ik", rows - anchor, factor, out=out)
+
+
+def _array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from error
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, to match X, but has {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return frozen(array)
+
+
+def _euclidean(width: int) -> Metric:
+    return Metric("euclidean", formulas.euclidean)
+
+
+def _sqeuclidean(width: int) -> Metric:
+    return Metric("sqeuclidean", formulas.sqeuclidean, squared=True)
+
+
+def _manhattan(width: int) -> Metric:
+    return Metric("manhattan", formulas.manhattan, norm=Sums())
+
+
+def _chebyshev(width: int) -> Metric:
+    return Metric("chebyshev", formulas.chebyshev, norm=Maxima())
+
+
+def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
+    if not (isinstance(p, numbers.Real) and float(p) >= 1):
+        raise ValueError(f"p must be a number from 1 up, got {p!r}")
+    p = float(p)
+    if w is None and (plain := {1: _manhattan, 2: _euclidean, math.inf: _chebyshev}.get(p)):
+        return replace(plain(width), name="minkowski", params={"p": p})
+    weights = np.ones(width) if w is None else _array("w", w, (width,))
+    if (weights < 0).any():
+        raise ValueError("w cannot contain negative weights")
+    # A q-norm is at most width^(1/q - 1/p) times the p-norm if q < p, and at most equal otherwise.
+    q, norm = (1, Sums()) if p < 2 else (2, Squares()) if p < 6 else (math.inf, Maxima())
+    scales = np.where(weights > 0, weights ** (1 / p), 0)
+    return Metric(
+        "minkowski",
+        formulas.minkowski,
+        {"p": p} if w is None else {"p": p, "w": weights},
+        frozen(np.r_[p, weights]),
+        norm,
+        scales=scales,
+        stretch=width ** max(1 / q - 1 / p, 0),
+        # Powers lost to underflow, against a sum that the formula still trusts.
+        slack=1e-150 * scales.max(),
+        faithful=p == q,
+        slow_work=width * (5 if p in range(9) else 60),
+    )
+
+
+def _seuclidean(width: int, V: Any) -> Metric:
+    V = _array("V", V, (width,))
+    if (V < 1e-300).any():
+        raise ValueError("V must hold a positive variance for each column")
+    return replace(_minkowski(width, 2, 1 / V), name="seuclidean", params={"V": V})
+
+
+def _mahalanobis(width: int, VI: Any) -> Metric:
+    VI = _array("VI", VI, (width, width))
+    # Factor it with a unit diagonal, so that the columns' units cost no precision.
+    units = np.sqrt(np.abs(np.diag(VI)))
+    divisors = np.where(units > 0, units, 1)
+    scaled = (VI + VI.T) / 2 / np.outer(divisors, divisors)
+    values = np.linalg.eigvalsh(scaled)
+    if values[0] < -1e-6 * max(values[-1], 1):
+        raise ValueError("VI must be positive semi-definite, as an inverse covariance is")
+    # Loading factors it again, and a stored structure holds only for the very same factor.
+    factor = np.zeros((width, width))
+    pivoted_cholesky(scaled, width * _EPSILON, factor)
+    # A product with the factor errs by width * epsilon times that of the absolute values. Those
+    # lengthen a vector at most root `width` times, and the factor at least by its singular values.
+    rounding = 4 * width**1.5 * _EPSILON / float(np.linalg.svd(factor, compute_uv=False)[-1])
+    return Metric(
+        "mahalanobis",
+        formulas.mahalanobis,
+        {"VI": VI},
+        frozen((factor * units).ravel()),
+        lift=_whitened,
+        rounding=rounding,
+        slow_work=3 * width**2,
+    )
+
+
+def _cosine(width: int) -> Metric:
+    # Unit rows are sqrt(2 * distance) apart. A zero row stays at the origin, which is too near.
+    return Metric(
+        "cosine",
+        formulas.cosine,
+        lift=_directions,
+        squared=True,
+        stretch=math.sqrt(2),
+        slack=math.sqrt(8 * (width + 8) * _EPSILON),
+        faithful=False,
+    )
+
+
+def _correlation(width: int) -> Metric:
+    return replace(_cosine(width), name="correlation", formula=formulas.correlation)
+
+
+def _haversine(width: int) -> Metric:
+    if width != 2:
+        raise ValueError(f"haversine takes 2 columns, latitude and longitude, but X has {width}")
+    # A chord is no longer than its arc, and orders points in the same way.
+    return Metric(
+        "haversine", formulas.haversine, lift=_on_sphere, added_columns=1, slack=64 * _EPSILON
+    )
+
+
+# Each metric, with the parameters that it needs and those that it may have.
+_METRICS: dict[str, tuple[Callable[..., Metric], set[str], set[str]]] = {
+    "euclidean": (_euclidean, set(), set()),
+    "sqeuclidean": (_sqeuclidean, set(), set()),
+    "manhattan": (_manhattan, set(), set()),
+    "chebyshev": (_chebyshev, set(), set()),
+    "minkowski": (_minkowski, set(), {"p", "w"}),
+    "seuclidean": (_seuclidean, {"V"}, set()),
+    "mahalanobis": (_mahalanobis, {"VI"}, set()),
+    "cosine": (_cosine, set(), set()),
+    "correlation": (_correlation, set(), set()),
+    "haversine": (_haversine, set(), set()),
+}
+
+# Every accepted name, and the usual name of its metric.
+INDEXED_METRICS = {
+    **{name: name for name in _METRICS},
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "p": "minkowski",
+}
+
+
+def resolve_metric(name: str, params: dict[str, Any] | None, width: int) -> Metric:
+    """The metric that `name` and `params` stand for, on rows of `width` columns."""
+    if not isinstance(name, str) or name not in INDEXED_METRICS:
+        raise ValueError(f"metric must be one of {sorted(INDEXED_METRICS)}, got {name!r}")
+    make, needed, optional = _METRICS[INDEXED_METRICS[name]]
+    given = {key: value for key, value in dict(params or {}).items() if value is not None}
+    if missing := needed - set(given):
+        raise ValueError(f"metric {name!r} needs {missing.pop()} in metric_params")
+    if unknown := set(given) - needed - optional:
+        raise ValueError(f"metric {name!r} takes no {unknown.pop()!r} in metric_params")
+    return make(width, **given)

@@ -1,0 +1,62 @@
+"""Rows that a filter let through, with its float32 value for each, until they are measured."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import helper
+from fastknn.runtime.simd.lanes import bit_count, bits, lane_min, lane_numbers, to_front, zeros16
+from fastknn.runtime.simd.memory import item, load8, load16, sample16, store
+from fastknn.runtime.simd.vector import convert, minimum, where
+
+SPARE = 32  # Entries past the end of a run that may be read or overwritten.
+NO_LIMIT = float(np.finfo(np.float32).max)  # Above every real value, below the infinite padding.
+
+
+class Shortlist(NamedTuple):
+    values: Array
+    ids: Array
+
+
+def new_shortlist(size: int) -> Shortlist:
+    return Shortlist(np.empty(size, np.float32), np.empty(size, np.int32))
+
+
+@helper
+def push(shortlist: Shortlist, at: int, values: Any, ids: Any, chosen: int) -> int:
+    """Write the `chosen` lanes of two vectors at `at`, and return where the next ones go."""
+    store(shortlist.values, at, to_front(values, chosen))
+    store(shortlist.ids, at, to_front(ids, chosen))
+    return at + bit_count(chosen)
+
+
+@helper
+def keep_between(
+    shortlist: Shortlist, start: int, stop: int, above: float, limit: float, to: int
+) -> int:
+    """Move the entries with `above < value <= limit` to `to`, and return where they end."""
+    for at in range(start, stop, 8):
+        values = load8(shortlist.values, at)
+        chosen = bits((values > above) & (values <= limit) & (lane_numbers() < stop - at))
+        to = push(shortlist, to, values, load8(shortlist.ids, at), chosen)
+    return to
+
+
+@helper
+def kth_bound(values: Array, start: int, stop: int, k: int) -> float:
+    """A value that at least `k` of values[start:stop] do not exceed, and few more; or infinity.
+
+    Sixteen of the values are ranked at once, so the bound overshoots by about a sixteenth of them.
+    """
+    if k <= 12 and stop - start >= 64:  # The least value of each lane is a far better sample.
+        least = load16(values, start)
+        for at in range(start + 16, stop - 15, 16):
+            least = minimum(least, load16(values, at))
+        store(values, stop, least)
+        start, stop = stop, stop + 16
+    pivots = sample16(values, start, stop - start)
+    above = convert(zeros16(), np.int32)
+    for at in range(start, stop):
+        above = above + convert(pivots < item(values, at), np.int32)
+    return lane_min(where(above <= stop - start - k, pivots, np.inf))

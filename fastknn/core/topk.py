@@ -1,0 +1,182 @@
+"""The one top-k: by (distance, row), amortised constant time for each row that is offered."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import helper, kernel, subroutine
+from fastknn.runtime.simd.lanes import lane_numbers16
+from fastknn.runtime.simd.memory import item, load16, on_stack, put, store
+from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret
+
+PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
+NO_ROW = 2**62
+_FEW = 32
+_LARGEST = np.finfo(np.float64).max
+
+# A list's length, and the (distance, row) that a newcomer must beat. `reach` and `slack` belong to
+# the collector.
+STATE = np.dtype(
+    [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("reach", "f8"), ("slack", "f8")]
+)
+
+
+Span = tuple[int, int]
+
+
+class Lists(NamedTuple):
+    """A line for each query in flight, with the rows that may be among its nearest."""
+
+    distances: Array
+    rows: Array
+    states: Array
+
+
+def new_lists(lines: int, k: int) -> Lists:
+    """Lists for `k` rows on each of `lines`, and on a spare last line."""
+    lines += 1
+    shape = (lines, 2 * k + 8 + PADDING)
+    return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines, STATE))
+
+
+@helper
+def _before(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
+
+
+@subroutine
+def sort_between(entries: tuple[Array, Array], whole: Span, wanted: Span, weight: float) -> None:
+    """Arrange the `whole` run of (distances, rows) so that the `wanted` places hold what they would
+    if it were sorted by (weight * distance, row), with the smaller entries before them.
+
+    A quicksort that skips the parts outside those places, and partitions without branches.
+    """
+    (distances, rows), (start, stop), (first, end) = entries, whole, wanted
+    stack, depth, seed = on_stack(np.int64, 64), 0, stop
+    while True:
+        while stop - start > _FEW and start < end and first < stop:
+            seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+            chosen = start + (seed * (stop - start) >> 31)
+            pivot, pivot_row = item(distances, chosen), item(rows, chosen)
+            put(distances, chosen, item(distances, start))
+            put(rows, chosen, item(rows, start))
+            middle, bar = start, weight * pivot
+            for at in range(start + 1, stop):
+                distance, row = item(distances, at), item(rows, at)
+                # Entries equal to the pivot go to alternate sides.
+                less = _before(weight * distance, row, bar, pivot_row + (at & 1))
+                put(distances, at, item(distances, middle + 1))
+                put(rows, at, item(rows, middle + 1))
+                put(distances, middle + 1, distance)
+                put(rows, middle + 1, row)
+                middle += less
+            put(distances, start, item(distances, middle))
+            put(rows, start, item(rows, middle))
+            put(distances, middle, pivot)
+            put(rows, middle, pivot_row)
+            if middle - start < stop - middle:  # The shorter side first keeps the stack shallow.
+                stack[depth], stack[depth + 1], stop = middle + 1, stop, middle
+            else:
+                stack[depth], stack[depth + 1], start = start, middle, middle + 1
+            depth += 2
+        if start < end and first < stop:
+            _sort_few(distances, rows, start, stop - start, weight)
+        if not depth:
+            return
+        depth -= 2
+        start, stop = stack[depth], stack[depth + 1]
+
+
+@helper
+def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: float) -> None:
+    """Sort up to `_FEW` entries.
+
+    Each goes to the place that is its count of smaller keys. A key is one integer, made of the
+    distance in float32, the row, and the old place. An insertion sort then mends what that blurs.
+    """
+    old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
+    keys, places = on_stack(np.int64, _FEW), on_stack(np.int64, _FEW)
+    for at in range(0, count, 16):
+        some, their_rows = load16(distances, start + at), load16(rows, start + at)
+        store(old_distances, at, some)
+        store(old_rows, at, their_rows)
+        rough = convert(reinterpret(convert(some * weight, np.float32), np.int32), np.int64)
+        minor = minimum(maximum(their_rows, 0), 2**26) * _FEW + lane_numbers16() + at
+        store(keys, at, rough * 2**32 + minor)
+    for at in range(0, count, 16):
+        some_keys, smaller = load16(keys, at), lane_numbers16() & 0
+        for number in range(count):
+            smaller = smaller + convert(some_keys > item(keys, number), np.int64)
+        store(places, at, smaller)
+    for number in range(count):
+        put(distances, start + item(places, number), item(old_distances, number))
+        put(rows, start + item(places, number), item(old_rows, number))
+    for at in range(start + 1, start + count):
+        distance, row, to = item(distances, at), item(rows, at), at
+        while to > start:
+            other, other_row = item(distances, to - 1), item(rows, to - 1)
+            if not _before(weight * distance, row, weight * other, other_row):
+                break
+            put(distances, to, other)
+            put(rows, to, other_row)
+            to -= 1
+            put(distances, to, distance)
+            put(rows, to, row)
+
+
+@helper
+def clear(lists: Lists, line: int, limit: float) -> None:
+    """Start a line that takes rows up to the distance `limit`."""
+    state = lists.states[line]
+    state.count, state.limit, state.last_row = 0, limit, NO_ROW
+
+
+@helper
+def append(lists: Lists, line: int, distance: float, row: int) -> bool:
+    """Add a row if it beats the line's limit. The line must not be `full`."""
+    state = lists.states[line]
+    if not _before(distance, row, state.limit, state.last_row):
+        return False
+    at = line * lists.rows.shape[1] + state.count
+    put(lists.distances, at, distance)
+    put(lists.rows, at, row)
+    state.count += 1
+    return True
+
+
+@helper
+def full(lists: Lists, line: int) -> bool:
+    return bool(lists.states[line].count == lists.rows.shape[1] - PADDING)
+
+
+@helper
+def keep_nearest(lists: Lists, line: int, k: int, in_order: bool) -> None:
+    """Cut a line down to its `k` nearest, sorted if `in_order`, and tighten its limit."""
+    state, start = lists.states[line], line * lists.rows.shape[1]
+    wanted = (start if in_order else start + k - 1, start + k)
+    sort_between((lists.distances, lists.rows), (start, start + state.count), wanted, 1.0)
+    if state.count >= k:
+        last = start + k - 1
+        state.count = k
+        state.limit, state.last_row = item(lists.distances, last), item(lists.rows, last)
+
+
+@kernel
+def select_lines(distances: Array, rows: Array, lists: Lists, out: tuple[Array, Array]) -> None:
+    """The nearest of each line of `distances`. With no `rows`, columns give the numbers."""
+    k = out[0].shape[1]
+    for line in range(distances.shape[0]):
+        clear(lists, 0, np.inf)
+        for column in range(distances.shape[1]):
+            distance = np.float64(distances[line, column])
+            # NaN sorts last as infinity, and infinity takes the place just before it.
+            key = np.inf if distance != distance else min(distance, _LARGEST)
+            append(lists, 0, key, rows[line, column] if rows.size else column)
+            if full(lists, 0):
+                keep_nearest(lists, 0, k, False)
+        keep_nearest(lists, 0, k, True)
+        for place in range(k):
+            key = lists.distances[0, place]
+            out[0][line, place] = key if key < _LARGEST else np.inf if key == _LARGEST else np.nan
+            out[1][line, place] = lists.rows[0, place]

@@ -1,0 +1,60 @@
+"""Principal axes, on our own tile and threads.
+
+BLAS would bring threads that spin on the cores which ours need next, and limiting those changes
+a setting of the whole process, under the feet of other threads.
+"""
+
+import numpy as np
+
+from fastknn.core.factorisation import gram_schmidt
+from fastknn.core.tables import as_points, product_table
+from fastknn.runtime.arrays import Array
+
+_ITERATIONS = 3
+
+
+def principal_axes(
+    sample: Array, count: int, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[Array, float]:
+    """About the `count` leading principal axes of a sample, and the share of variance in them."""
+    # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
+    lengths = np.sqrt(np.einsum("ij,ij->i", sample, sample)) + np.float32(2**-40)
+    centred = sample / np.maximum(lengths, 2 * np.sort(lengths)[len(lengths) // 2])[:, None]
+    centred -= centred.mean(axis=0)
+    total = float(np.einsum("ij,ij->i", centred, centred).sum()) + 2**-40
+    basis = None
+    if centred.shape[1] > 1.5 * count:
+        # Rows lean to the leading axes, so one power step from them finds a subspace with most.
+        start = centred[:count] + _noise(rng, centred[:count].shape, 2**-12)
+        stepped = product_table(product_table(start, centred, n_jobs), centred.T, n_jobs)
+        basis = orthonormal(stepped + _noise(rng, stepped.shape, total * 2**-30))
+        centred = product_table(centred, basis, n_jobs)
+    scatter = product_table(centred.T, centred.T, n_jobs) / np.float32(total)
+    axes = _leading_eigenvectors(scatter, count, n_jobs)
+    variances = np.einsum("ij,ij->i", product_table(axes, scatter, n_jobs), axes)
+    axes = axes[np.argsort(-variances, kind="stable")]
+    return axes if basis is None else product_table(axes, basis.T, n_jobs), float(variances.sum())
+
+
+def _leading_eigenvectors(scatter: Array, count: int, n_jobs: int | None) -> Array:
+    """Orthogonal iteration. It is slow to tell like eigenvalues apart, where it matters least."""
+    scatter = scatter + np.float32(2**-20) * np.eye(len(scatter), dtype=np.float32)  # Full rank.
+    axes = scatter[np.argsort(-scatter.diagonal(), kind="stable")[:count]]
+    for _ in range(_ITERATIONS):
+        axes = orthonormal(axes)
+        for _ in range(2):
+            axes = product_table(axes, scatter, n_jobs)
+            axes /= np.sqrt(np.einsum("ij,ij->i", axes, axes))[:, None]
+    return orthonormal(axes)
+
+
+def _noise(rng: np.random.Generator, shape: tuple[int, ...], size: float) -> Array:
+    return (rng.random(shape, np.float32) - np.float32(0.5)) * np.float32(size)
+
+
+def orthonormal(vectors: Array) -> Array:
+    """Orthonormal vectors, of which the first few always span the first few `vectors`."""
+    count, width = vectors.shape
+    points = as_points(vectors)
+    gram_schmidt(points, count, np.empty(count, np.float32))
+    return points[:count, :width]

@@ -1,0 +1,49 @@
+"""Projecting points onto axes in 16-bit integers, two columns to a lane.
+
+Points and axes are scaled to a length just under `LONGEST`, and rounded. No sum of their products
+can then pass 2^30, and integer sums are exact: all the error lies in the rounding.
+"""
+
+import math
+
+import numpy as np
+
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.lanes import pair_products, zero_tile
+from fastknn.runtime.simd.memory import item, load16, on_stack, put, spread, store, store_tile
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, convert, reinterpret, rounded
+
+LONGEST = 32_000  # Rounding a million columns adds up to 500.
+_LEAST_LENGTH = np.float32(2**-60)  # Shorter points are lost in the margin for underflow.
+
+
+def rounding_share(width: int) -> float:
+    """The most that rounding moves a point, as a share of its length."""
+    return 0.51 * math.sqrt(width) / LONGEST
+
+
+@kernel
+def project_points(points: Array, lengths: Array, axes: Array, words: Array, heads: Array) -> None:
+    """Fill `heads`, whose rows are a multiple of six. A word is two int16 in the bits of a float32.
+
+    `axes` is a panel of words. `words` is scratch space for six points.
+    """
+    width, pairs, steps = points.shape[1], axes.shape[1], on_stack(np.float32, 8)
+    for first in range(0, len(heads), TILE_QUERIES):
+        for line in range(TILE_QUERIES):
+            length = max(item(lengths, first + line), _LEAST_LENGTH)
+            factor = np.float32(LONGEST) / length
+            put(steps, line, length / np.float32(LONGEST**2))
+            for j in range(0, width, 16):
+                whole = rounded(load16(points, (first + line) * width + j) * factor)
+                shorts = convert(convert(whole, np.int32), np.int16)
+                store(words, (line * width + j) >> 1, reinterpret(shorts, np.float32))
+        for block in range(len(axes)):
+            sums = reinterpret(zero_tile(), np.int32)
+            for pair in range(pairs):
+                own = reinterpret(spread(words, pair, width >> 1), np.int16)
+                columns = load16(axes, (block * pairs + pair) * TILE_ROWS)
+                sums = sums + pair_products(own, reinterpret(columns, np.int16))
+            values = convert(sums, np.float32) * spread(steps, 0, 1)
+            store_tile(heads, first * heads.shape[1] + block * TILE_ROWS, values, heads.shape[1])

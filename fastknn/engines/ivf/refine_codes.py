@@ -1,0 +1,88 @@
+"""Whole points in small integers: the check between a head and the exact distance.
+
+A point is kept as step * codes, with the length e of what that loses: one byte a column for a row,
+and two for a query. Their distance is then that of the two sketches, give or take e for each. The
+loss has a relative rounding error like any float32 sum, and u|x| more from the scaling, which the
+collector's reach allows for. The product of the codes is exact, and their squares nearly so: the
+squared distance errs by under 2^-50 of the squares, and its root by 2^-25 of the lengths.
+
+A sketch is a line of codes, padded to sixteens, and then three float64 that share its cache lines.
+"""
+
+import math
+
+import numpy as np
+
+from fastknn.core.norms import ROUNDING
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.simd.lanes import (
+    lane_max,
+    lane_sum,
+    pair_products,
+    zero_doubles,
+    zeros8,
+    zeros16,
+)
+from fastknn.runtime.simd.memory import item, load16, prefetch, put, store, values_of
+from fastknn.runtime.simd.vector import (
+    absolute,
+    add_product,
+    convert,
+    maximum,
+    reinterpret,
+    rounded,
+)
+
+TAIL_BYTES = 32
+_STEP, _LOSS, _SQUARE = -3, -2, -1  # From the end of a line.
+
+
+@helper
+def _end(sketches: Array, point: int) -> int:
+    """Where a sketch's line ends, counted in float64."""
+    return (point + 1) * (sketches.strides[0] >> 3)
+
+
+@kernel
+def sketch_points(points: Array, sketches: Array, largest_code: int) -> None:
+    width, terms = points.shape[1], values_of(sketches, np.float64)
+    for point in range(len(sketches)):
+        start, largest, losses, squares = point * width, zeros16(), zeros16(), zero_doubles()
+        for j in range(0, width, 16):
+            largest = maximum(largest, absolute(load16(points, start + j)))
+        step = np.float32(max(lane_max(largest) / largest_code, 2.0**-60))
+        for j in range(0, width, 16):
+            values = load16(points, start + j)
+            whole = rounded(values * (1 / step))
+            lost, codes = add_product(values, whole, -step), convert(whole, np.int32)
+            losses, shorts = add_product(losses, lost, lost), convert(codes, np.int16)
+            squares = squares + convert(pair_products(shorts, shorts), np.float64)
+            store(sketches, point * sketches.shape[1] + j, convert(codes, sketches.dtype))
+        end, square = _end(sketches, point), lane_sum(squares) * step * step
+        loss = math.sqrt(lane_sum(losses)) * (1 + 2 * (width + 8) * ROUNDING)
+        put(terms, end + _STEP, step)
+        put(terms, end + _LOSS, loss + math.sqrt(square) * 2.0**-25)
+        put(terms, end + _SQUARE, square)
+
+
+@helper
+def fetch_sketch(sketches: Array, point: int) -> None:
+    size = sketches.shape[1]
+    for at in range(point * size, (point + 1) * size, 64):
+        prefetch(sketches, at)
+    prefetch(sketches, (point + 1) * size - 1)
+
+
+@helper
+def sketch_gap(rows: Array, row: int, queries: Array, query: int) -> tuple[float, float]:
+    """The squared distance of a row's and a query's sketches, and how far off its root can be."""
+    sums = reinterpret(zeros8(), np.int32)
+    for j in range(0, rows.shape[1] - TAIL_BYTES, 16):
+        codes = convert(load16(rows, row * rows.shape[1] + j), np.int16)
+        sums = sums + pair_products(codes, load16(queries, query * queries.shape[1] + j))
+    X, x = values_of(rows, np.float64), _end(rows, row)
+    Q, q = values_of(queries, np.float64), _end(queries, query)
+    product = item(X, x + _STEP) * item(Q, q + _STEP) * lane_sum(sums)
+    square = item(X, x + _SQUARE) + item(Q, q + _SQUARE) - 2 * product
+    return max(square, 0.0), item(X, x + _LOSS) + item(Q, q + _LOSS)

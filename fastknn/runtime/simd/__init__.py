@@ -1,0 +1,1 @@
+"""Explicit vectors for kernels: their arithmetic, their lanes, and loads and stores."""

@@ -1,1 +1,0 @@
-"""The engines: how each is chosen and built, and how it answers a batch on one thread."""

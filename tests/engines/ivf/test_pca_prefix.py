@@ -1,0 +1,89 @@
+"""Heads keep to the errors that the reach allows for."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fastknn.core.margins import Margins, reach_of
+from fastknn.core.norms import Squares
+from fastknn.core.space import lengths_of, new_points
+from fastknn.engines.ivf.pca_prefix import make_head, new_heads, widen
+from fastknn.engines.ivf.projection import LONGEST
+from fastknn.runtime.arrays import frozen
+
+
+def stored_axes(head, width):
+    axes = np.ascontiguousarray(head.axes.transpose(0, 2, 1)).reshape(-1, head.axes.shape[1])
+    return (axes.view(np.int16) / LONGEST if head.short else axes.astype(float))[:, :width]
+
+
+def heads_of(rows, head):
+    points = new_points(*rows.shape)
+    points[: len(rows), : rows.shape[1]] = rows
+    heads = new_heads(frozen(points), lengths_of(frozen(points), Squares()), head)
+    return heads[: len(rows)].astype(float)
+
+
+def reach(head, distance, length):
+    """With no margins but the head's."""
+    margins = widen(Margins(1.0, False, 0.0, 0.0, 1.0), head)
+    return reach_of(margins, distance, margins.rounding * length)
+
+
+def random_axes(size, width, rng):
+    return np.linalg.qr(rng.normal(size=(width, size)))[0].T.astype(np.float32)
+
+
+def spike(width, rest):
+    """A point of about unit length whose other columns are `rest` steps of 16 bits."""
+    return np.r_[1, np.full(width - 1, rest / LONGEST)]
+
+
+def assert_within_reach(head, query, row):
+    pair = np.float32([query, row]).astype(float)
+    gap = np.linalg.norm(np.subtract(*heads_of(pair, head)))
+    assert gap <= reach(head, np.linalg.norm(pair[0] - pair[1]), np.linalg.norm(pair[0]))
+
+
+@pytest.mark.parametrize("short", [False, True])
+@pytest.mark.parametrize(
+    ("width", "size"), [(16, 16), (49, 32), (208, 208), (301, 208), (4000, 48)]
+)
+def test_rounding_and_stretch_are_within_their_bounds(width, size, short):
+    rng = np.random.default_rng(width)
+    head = make_head(random_axes(size, width, rng), 16, short, rng)
+    stored = stored_axes(head, width)
+    assert np.linalg.norm(stored, 2) <= 1 + head.stretch < 1.001
+
+    # Along an axis, a sum of products is as large as it can be; along a column, a value is.
+    kinds = [stored[:12], -np.eye(12, width), np.ones((12, width)), rng.normal(size=(12, width))]
+    kinds.append(np.tile(spike(width, 0.499), (12, 1)))  # And here 16 bits lose all they can.
+    sizes = np.tile(2.0 ** np.linspace(-45, 37, 12), len(kinds))[:, None]
+    rows = np.float32(np.vstack(kinds) * sizes).astype(float)
+    errors = np.linalg.norm(heads_of(rows, head) - rows @ stored.T, axis=1)
+    assert (errors <= head.rounding * np.linalg.norm(rows, axis=1)).all()
+
+
+def test_reach_allows_for_two_heads_that_round_apart():
+    rng = np.random.default_rng(0)
+    head = make_head(random_axes(48, 48, rng), 16, True, rng)
+    assert_within_reach(head, spike(48, 0.499), spike(48, 0.501))
+
+
+def test_reach_allows_for_a_row_whose_head_rounds_outwards():
+    # Axes that are not turned have no skew, whose margin would cover this.
+    no_turn = SimpleNamespace(standard_normal=lambda shape, dtype: np.eye(*shape, dtype=dtype))
+    head = make_head(np.eye(48, dtype=np.float32), 16, True, no_turn)
+    assert head.stretch == 0
+    assert_within_reach(head, np.zeros(48), np.ones(48))
+
+
+@pytest.mark.parametrize("short", [False, True])
+def test_reach_allows_for_skewed_axes(short):
+    rng = np.random.default_rng(0)
+    axes = random_axes(16, 49, rng)
+    axes[0] += axes[1] / 100
+    head = make_head(axes, 16, short, rng)
+    most_stretched = np.linalg.svd(stored_axes(head, 49))[2][0]
+    assert_within_reach(head, np.zeros(49), most_stretched)

@@ -5,12 +5,12 @@ import numpy as np
 from fastknn.core.codecs.float32 import Products
 from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.metrics import resolve_metric
-from fastknn.core.norms import Squares
+from fastknn.core.norms import L2
 from fastknn.core.space import embed, fit_space
 from fastknn.engines.ivf.build import cluster_cells
-from fastknn.engines.ivf.cells import default_filter
+from fastknn.engines.ivf.cells import default_codec
 from fastknn.engines.ivf.pca import principal_axes
-from fastknn.engines.ivf.pca_prefix import make_head, widen
+from fastknn.engines.ivf.pca_prefix import make_prefix, widen
 from fastknn.runtime.arrays import frozen
 from fastknn.search.checks import checked_rows
 from fastknn.search.planner import build_structure
@@ -29,13 +29,13 @@ def searcher(engine, X, metric="euclidean", **params):
         settings = Settings(engine, 9 if engine == "kmeans" else None, 0)
         return Searcher(rows, metric, build_structure(rows, metric, settings, 2))
     rng, space, head = np.random.default_rng(0), fit_space(rows, metric), None
-    kind = default_filter(metric.norm)
-    if isinstance(metric.norm, Squares):
+    kind = default_codec(metric.norm)
+    if isinstance(metric.norm, L2):
         kind = Products() if "floats" in engine else kind
         if "head" in engine:
             sample = embed(rows, metric, space)[: len(rows), : len(space.centre)]
             axes, _ = principal_axes(frozen(sample), min(16, sample.shape[1], len(rows)), rng, 2)
-            head = make_head(axes, 16, "floats" not in engine, rng)
+            head = make_prefix(axes, 16, "floats" not in engine, rng)
     cells = cluster_cells(rows, metric, space, (7, kind, head), rng, 2)
     if head is not None:
         space = space._replace(margins=widen(space.margins, head))

@@ -16,7 +16,7 @@ from fastknn.core.codecs.codec import (
     tile_bounds,
 )
 from fastknn.core.formulas import sqeuclidean
-from fastknn.core.margins import Margins, reach_of
+from fastknn.core.margins import Margins, prune_radius_for
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zeros8
@@ -57,7 +57,7 @@ def _assign(state: Assignment, panel: Panel, row: int, label: int, square: float
     put(state.labels, row, label)
     put(state.squares, row, square)
     slack = state.margins.slack + state.margins.rounding * item(state.lengths, row)
-    reach = reach_of(state.margins, math.sqrt(square), slack)
+    reach = prune_radius_for(state.margins, math.sqrt(square), slack)
     allowed = min(reach * reach, 2.0**110)  # Finite, and beyond any two points.
     put(panel.squares, row, item(state.packed_squares, row) - allowed)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.margins import CLAMP, Margins, reach_of
+from fastknn.core.margins import CLAMP, Margins, prune_radius_for
 from fastknn.core.topk import Lists, append, clear, full, keep_nearest, sort_between
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import call_at, helper, kernel, variants
@@ -53,7 +53,7 @@ class Collector(NamedTuple):
     goal: Nearest | Within
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
     measured: Array
-    needed: int  # Any so many points limit the answer. It is 0 if only exact distances can.
+    rows_for_bound: int  # Any so many points limit the answer. It is 0 if only exact distances can.
 
 
 @helper
@@ -169,11 +169,11 @@ def begin(collector: Collector, line: int, query: int, length: float) -> None:
     margins, state = collector.margins, collector.lists.states[line]
     clear(collector.lists, line, _first_limit(collector.goal, query))
     state.slack = margins.slack + margins.rounding * length
-    state.reach = reach_of(margins, state.limit, state.slack)
+    state.prune_radius = prune_radius_for(margins, state.limit, state.slack)
 
 
 @helper
-def promise(collector: Collector, line: int, gap: float, length: float) -> None:
+def tighten_bound(collector: Collector, line: int, gap: float, length: float) -> None:
     """Shorten the reach, as `needed` points show gaps of at most `gap` and are yet to be offered.
 
     Their true gaps exceed that by one margin at most, and a row that beats them shows at most one
@@ -181,7 +181,9 @@ def promise(collector: Collector, line: int, gap: float, length: float) -> None:
     """
     state, growth = collector.lists.states[line], collector.margins.growth
     if gap + length < CLAMP / 2:
-        state.reach = min(state.reach, growth * (growth * (gap + state.slack) + state.slack))
+        state.prune_radius = min(
+            state.prune_radius, growth * (growth * (gap + state.slack) + state.slack)
+        )
 
 
 @helper
@@ -202,7 +204,9 @@ def offer(collector: Collector, line: int, query: int, rows: Array, count: int) 
     # Selecting costs about k, so a long list waits until enough has been added.
     if state.count > goal.k + goal.k // 8 or (state.count >= goal.k and state.limit == np.inf):
         _settle(goal, collector, line, query)
-    state.reach = min(state.reach, reach_of(collector.margins, state.limit, state.slack))
+    state.prune_radius = min(
+        state.prune_radius, prune_radius_for(collector.margins, state.limit, state.slack)
+    )
 
 
 @helper

@@ -11,7 +11,7 @@ from fastknn.runtime.threads import TASK_WORK
 NO_COPIES = frozen(np.empty(0, np.int32))
 
 
-def link_equal(rows: Array) -> Array:
+def link_duplicates(rows: Array) -> Array:
     """Two lines: each C-ordered row's next higher copy or -1, and its highest copy."""
     is_float = rows.dtype.kind == "f"
     size = rows.itemsize if is_float else math.gcd(rows.shape[1] * rows.itemsize, 8)
@@ -33,10 +33,12 @@ def lowest_copies(next_copy: Array) -> Array:
     return np.flatnonzero(is_lowest[:-1]).astype(np.int32)
 
 
-def find_copies(rows: Array, rng: np.random.Generator) -> Array:
+def find_duplicates(rows: Array, rng: np.random.Generator) -> Array:
     """Each row's next higher copy or -1, if a sample shows that a typical row has a copy."""
     # If it has c copies, 4 sqrt(n) random rows hold about 8c equal pairs.
     chosen = rng.choice(len(rows), min(len(rows), 4 * math.isqrt(len(rows))), False, shuffle=False)
     sample = rows.take(chosen, axis=0) + 0  # Adding turns -0.0 into 0.0.
     distinct = set(sample.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist())
-    return frozen(link_equal(rows)[0].copy()) if len(sample) - len(distinct) >= 8 else NO_COPIES
+    return (
+        frozen(link_duplicates(rows)[0].copy()) if len(sample) - len(distinct) >= 8 else NO_COPIES
+    )

@@ -12,14 +12,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastknn.core.norms import Maxima, Norm, Squares, Sums, accumulate, join_lanes
+from fastknn.core.norms import L1, L2, LInf, Norm, accumulate, join_lanes
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import address_of, helper, kernel
 from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
 from fastknn.runtime.simd.memory import item, load8, prefetch, put, values_of
 from fastknn.runtime.simd.vector import add_product, convert
 
-_SQUARES, _SUMS, _MAXIMA = Squares(), Sums(), Maxima()
+_L2, _L1, _LINF = L2(), L1(), LInf()
 # A sum of powers outside this range may have lost terms to underflow, or overflowed.
 _LEAST_SUM, _MOST_SUM = 1e-290, 1e290
 
@@ -39,22 +39,22 @@ def _power(norm: Norm, X: Array, x: int, Q: Array, q: int, width: int) -> float:
 
 @helper
 def euclidean(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
-    return math.sqrt(_power(_SQUARES, X, x, Q, q, width))
+    return math.sqrt(_power(_L2, X, x, Q, q, width))
 
 
 @helper
 def sqeuclidean(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
-    return _power(_SQUARES, X, x, Q, q, width)
+    return _power(_L2, X, x, Q, q, width)
 
 
 @helper
 def manhattan(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
-    return _power(_SUMS, X, x, Q, q, width)
+    return _power(_L1, X, x, Q, q, width)
 
 
 @helper
 def chebyshev(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
-    return _power(_MAXIMA, X, x, Q, q, width)
+    return _power(_LINF, X, x, Q, q, width)
 
 
 @helper

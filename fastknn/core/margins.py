@@ -48,7 +48,7 @@ def embed_rows(
 
 
 @helper
-def reach_of(margins: Margins, distance: float, slack: float) -> float:
+def prune_radius_for(margins: Margins, distance: float, slack: float) -> float:
     """The longest gap that a filter can show for a distance. `slack` is the query's in all."""
     length = math.sqrt(distance) if margins.squared else distance
     return margins.growth * (margins.stretch * length + slack)

@@ -14,7 +14,7 @@ import numpy as np
 from fastknn.core import formulas
 from fastknn.core.factorisation import pivoted_cholesky
 from fastknn.core.magnitude import largest_angles
-from fastknn.core.norms import Maxima, Norm, Squares, Sums
+from fastknn.core.norms import L1, L2, LInf, Norm
 from fastknn.runtime.arrays import Array, frozen
 
 _EPSILON = 2.0**-52
@@ -29,7 +29,7 @@ class Metric:
     formula: Any
     params: dict[str, Any] = field(default_factory=dict)  # As `resolve_metric` takes them.
     formula_params: Array = field(default_factory=lambda: _NO_VALUES)
-    norm: Norm = field(default_factory=Squares)
+    norm: Norm = field(default_factory=L2)
     lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
     added_columns: int = 0  # By the lift.
     scales: Array | float = 1.0
@@ -48,7 +48,7 @@ class Metric:
     @property
     def is_euclidean(self) -> bool:
         """Whether Euclidean distance between points orders the rows, those of no length aside."""
-        return isinstance(self.norm, Squares) and (self.faithful or self.by_direction)
+        return isinstance(self.norm, L2) and (self.faithful or self.by_direction)
 
     @property
     def slowness(self) -> float:
@@ -101,11 +101,11 @@ def _sqeuclidean(width: int) -> Metric:
 
 
 def _manhattan(width: int) -> Metric:
-    return Metric("manhattan", formulas.manhattan, norm=Sums())
+    return Metric("manhattan", formulas.manhattan, norm=L1())
 
 
 def _chebyshev(width: int) -> Metric:
-    return Metric("chebyshev", formulas.chebyshev, norm=Maxima())
+    return Metric("chebyshev", formulas.chebyshev, norm=LInf())
 
 
 def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
@@ -118,7 +118,7 @@ def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
     if (weights < 0).any():
         raise ValueError("w cannot contain negative weights")
     # A q-norm is at most width^(1/q - 1/p) times the p-norm if q < p, and at most equal otherwise.
-    q, norm = (1, Sums()) if p < 2 else (2, Squares()) if p < 6 else (math.inf, Maxima())
+    q, norm = (1, L1()) if p < 2 else (2, L2()) if p < 6 else (math.inf, LInf())
     scales = np.where(weights > 0, weights ** (1 / p), 0)
     return Metric(
         "minkowski",

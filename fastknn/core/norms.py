@@ -1,7 +1,7 @@
 """The three norms that filters work in.
 
 A norm is an empty NamedTuple: passing one chooses the code at compile time. Its *power* is what a
-scan accumulates: the squared length for `Squares`, and the length itself for the other two.
+scan accumulates: the squared length for `L2`, and the length itself for the other two.
 """
 
 import functools
@@ -24,23 +24,23 @@ from fastknn.runtime.simd.vector import (
 ROUNDING = 2.0**-24  # The most that one float32 operation changes a value, relatively.
 
 
-class Squares(NamedTuple):
+class L2(NamedTuple):
     """Euclidean length."""
 
 
-class Sums(NamedTuple):
+class L1(NamedTuple):
     """Manhattan length."""
 
 
-class Maxima(NamedTuple):
+class LInf(NamedTuple):
     """Chebyshev length."""
 
 
-Norm = Squares | Sums | Maxima
+Norm = L2 | L1 | LInf
 
 
 def _combine(norm: Any) -> Any:
-    return emit_maximum if norm.instance_class is Maxima else ir.IRBuilder.fadd
+    return emit_maximum if norm.instance_class is LInf else ir.IRBuilder.fadd
 
 
 def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
@@ -61,7 +61,7 @@ def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
 
 
 def _emit_accumulate(norm: Any, builder: Any, total: Any, gap: Any) -> Any:
-    if norm.instance_class is Squares:
+    if norm.instance_class is L2:
         return emit_add_product(builder, total, gap, gap)
     return _combine(norm)(builder, total, call_float(builder, "fabs", gap))
 
@@ -84,13 +84,13 @@ def accumulate_gap(typing: Any, norm: Any, total: Any, a: Any, b: Any) -> Any:
 
 @instruction
 def to_length(typing: Any, norm: Any, power: Any) -> Any:
-    squared = norm.instance_class is Squares
+    squared = norm.instance_class is L2
     return _on_lines(lambda ir_, x: call_float(ir_, "sqrt", x) if squared else x, norm, power)
 
 
 @instruction
 def to_power(typing: Any, norm: Any, length: Any) -> Any:
-    squared = norm.instance_class is Squares
+    squared = norm.instance_class is L2
     return _on_lines(lambda ir_, x: ir_.fmul(x, x) if squared else x, norm, length)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastknn.core.codecs.float32 import Products, fill_table, least_columns
-from fastknn.core.norms import Squares
+from fastknn.core.norms import L2
 from fastknn.core.space import aligned, new_points, padded
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
@@ -49,7 +49,7 @@ def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
     of the panel."""
     out = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
     out[-SPARE_ROWS:] = 0
-    do(fill_table, Squares(), frozen(points), panel, out)
+    do(fill_table, L2(), frozen(points), panel, out)
     return out
 
 
@@ -58,5 +58,5 @@ def nearest_centres(points: Array, centres: Array, labels: Array, squares: Array
     step = padded(max(48, _TABLE_VALUES // (len(centres) * TILE_ROWS)), TILE_QUERIES)
     table = np.empty((min(step, len(labels)) + SPARE_ROWS, len(centres) * TILE_ROWS), np.float32)
     for start in range(0, len(labels), step):
-        fill_table(Squares(), frozen(points[start : start + step + SPARE_ROWS]), centres, table)
+        fill_table(L2(), frozen(points[start : start + step + SPARE_ROWS]), centres, table)
         least_columns(table, labels[start : start + step], squares[start : start + step])

@@ -18,11 +18,11 @@ _LARGEST = np.finfo(np.float64).max
 # A list's length, and the (distance, row) that a newcomer must beat. `reach` and `slack` belong to
 # the collector.
 STATE = np.dtype(
-    [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("reach", "f8"), ("slack", "f8")]
+    [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("prune_radius", "f8"), ("slack", "f8")]
 )
 
 
-Span = tuple[int, int]
+Run = tuple[int, int]
 
 
 class Lists(NamedTuple):
@@ -46,7 +46,7 @@ def _before(distance: float, row: int, other_distance: float, other_row: int) ->
 
 
 @subroutine
-def sort_between(entries: tuple[Array, Array], whole: Span, wanted: Span, weight: float) -> None:
+def sort_between(entries: tuple[Array, Array], whole: Run, wanted: Run, weight: float) -> None:
     """Arrange the `whole` run of (distances, rows) so that the `wanted` places hold what they would
     if it were sorted by (weight * distance, row), with the smaller entries before them.
 

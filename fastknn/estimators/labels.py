@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastknn.core.duplicates import link_equal
+from fastknn.core.duplicates import link_duplicates
 from fastknn.runtime.arrays import Array
 
 _FEW = 2000  # Sorting this many labels costs less than hashing is worth.
@@ -77,7 +77,7 @@ def _distinct(column: Array) -> tuple[Array, Array | slice]:
             raise ValueError(f"Unknown label type in y: {error}") from error
         codes = np.fromiter(map(numbered.__getitem__, items), np.int32, len(items))
         return np.fromiter(numbered, object).astype(column.dtype), codes
-    higher, highest = link_equal(
+    higher, highest = link_duplicates(
         np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1)
     )
     distinct, codes = np.flatnonzero(higher < 0), np.empty(len(column), np.int32)

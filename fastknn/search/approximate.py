@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import Sums
+from fastknn.core.norms import L1
 from fastknn.engines.engine import Engine
 from fastknn.engines.ivf.approximate import EstimatingEngine, for_estimates
 from fastknn.engines.ivf.cells import Cells
@@ -83,7 +83,7 @@ class Approximator:
     def _engine(self, effort: float) -> CellEngine:
         if self._metric.is_euclidean:
             return EstimatingEngine(self._estimates, self._metric, self._space, effort)
-        if isinstance(self._metric.norm, Sums):  # Walls are Euclidean, and sums are far longer.
+        if isinstance(self._metric.norm, L1):  # Walls are Euclidean, and sums are far longer.
             effort *= min(1.5 / len(self._space.centre) ** 0.5, 1)
         return CellEngine(self._cells, self._metric, self._space, effort)
 

@@ -9,10 +9,10 @@ import numpy as np
 from fastknn.cluster.lloyd import Assignment, encode_centres, relabel
 from fastknn.cluster.means import cluster_means
 from fastknn.core.metrics import resolve_metric
-from fastknn.core.norms import Squares
+from fastknn.core.norms import L2
 from fastknn.core.space import embed, fit_space, lengths_of, padded
 from fastknn.core.tables import SPARE_ROWS, as_panel, distance_table
-from fastknn.engines.ivf.cells import default_filter, new_encoded, pack
+from fastknn.engines.ivf.cells import default_codec, new_encoded, pack
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.simd.vector import TILE_ROWS
 from fastknn.runtime.threads import check_n_jobs, run_spans
@@ -41,12 +41,12 @@ class _Clustering:
 
         def points_of(ids: Array) -> Array:
             points = self.points(rows[ids[0] : ids[-1] + 1] if ids[-1] < count - 1 else rows[ids])
-            lengths[ids] = lengths_of(points, Squares())[: len(ids)]
+            lengths[ids] = lengths_of(points, L2())[: len(ids)]
             return points
 
         labels = np.zeros(padded(count, TILE_ROWS), np.int32)
         alike, origin = np.zeros(count, np.float32), np.zeros((1, width), np.float32)
-        panel = pack(points_of, labels[:count], alike, origin, default_filter(Squares()), n_jobs)
+        panel = pack(points_of, labels[:count], alike, origin, default_codec(L2()), n_jobs)
         self._panel = panel._replace(squares=panel.squares.copy(), shared=panel.shared.copy())
         self.labels = labels[:count]
         self._state = Assignment(

@@ -10,14 +10,14 @@ import pytest
 
 from fastknn.core.codecs.codec import (
     SLAB_LINES,
-    Bytes,
+    Int8,
     Tile,
     encode_query,
     prepare_slab,
     tile_bounds,
 )
 from fastknn.core.codecs.float32 import Products, float_tile
-from fastknn.core.collector import Collector, Within, begin, promise
+from fastknn.core.collector import Collector, Within, begin, tighten_bound
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.norms import to_length
 from fastknn.core.space import embed, fit_space
@@ -25,7 +25,7 @@ from fastknn.core.tables import as_panel, distance_table
 from fastknn.core.topk import new_lists
 from fastknn.engines.ivf.cells import Clusters, new_encoded, pack, plain_cells
 from fastknn.engines.ivf.engine import CellEngine
-from fastknn.engines.ivf.refine_codes import TAIL_BYTES, sketch_gap, sketch_points
+from fastknn.engines.ivf.refine_codes import TAIL_BYTES, refine_distance, write_refine_codes
 from fastknn.engines.ivf.scan import bound_cells
 from fastknn.engines.tree.build import Balls
 from fastknn.engines.tree.engine import build_tree
@@ -77,8 +77,8 @@ def points_of(rows):
 @numba.njit
 def _reach(collector, length, gap):
     begin(collector, 0, 0, length)
-    promise(collector, 0, gap, length)
-    return collector.lists.states[0].reach
+    tighten_bound(collector, 0, gap, length)
+    return collector.lists.states[0].prune_radius
 
 
 def reach(name, query, distance=np.inf, promised=np.inf, **changes):
@@ -139,7 +139,7 @@ def row_codes(panel):
 
 @numba.njit
 def _sketch_gaps(rows, queries):
-    return [sketch_gap(rows, pair, queries, pair) for pair in range(len(rows))]
+    return [refine_distance(rows, pair, queries, pair) for pair in range(len(rows))]
 
 
 def sketch_gaps(queries, rows, largest_query_code):
@@ -150,7 +150,7 @@ def sketch_gaps(queries, rows, largest_query_code):
         sketches.append(
             np.empty((len(some), points.shape[1] + TAIL_BYTES // dtype().nbytes), dtype)
         )
-        sketch_points(points, sketches[-1], largest)
+        write_refine_codes(points, sketches[-1], largest)
     squares, doubts = np.transpose(_sketch_gaps(*sketches))
     return np.sqrt(squares), doubts
 
@@ -276,7 +276,7 @@ def test_dot_products_allow_for_rounding(width, origin, query_size, row_size):
 def test_bytes_pay_for_their_error(width, query_size):
     # Each point's error lies along the other point, where it moves their product most.
     rows = runs_of_ones(width)
-    assert_tile_bounds_hold(Bytes(), query_size * rows, rows)
+    assert_tile_bounds_hold(Int8(), query_size * rows, rows)
 
 
 @needs_avx2
@@ -284,7 +284,7 @@ def test_bytes_pay_for_their_error(width, query_size):
 def test_sums_of_bytes_are_exact(sign):
     # Short runs have the largest codes, and long ones the longest halves.
     rows = runs_of_ones(300)
-    panel = packed(Bytes(), rows)
+    panel = packed(Int8(), rows)
     (codes, steps, squares), (values, _) = row_codes(panel), tile_terms(panel, sign * rows)
     products = (squares - values) / (2 * steps**2)
     np.testing.assert_array_equal(np.rint(products), sign * (codes**2).sum(axis=1))
@@ -293,7 +293,7 @@ def test_sums_of_bytes_are_exact(sign):
 @needs_avx2
 def test_the_integer_test_keeps_a_row_that_is_on_the_limit():
     queries, rows = np.random.default_rng(0).normal(size=(2, 200, 40))
-    panel = packed(Bytes(), rows)
+    panel = packed(Int8(), rows)
     values, _ = tile_terms(panel, queries)
     assert np.isfinite(values).all()
     np.testing.assert_array_equal(tile_terms(panel, queries, limits=values)[0], values)

@@ -30,7 +30,7 @@ from fastknn.core.codecs.int8 import (
     finest_step,
     quantise,
 )
-from fastknn.core.norms import ROUNDING, Maxima, Sums
+from fastknn.core.norms import L1, ROUNDING, LInf
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel, variants
 from fastknn.runtime.simd.lanes import any_above, lane_min, lane_sum, lines_within, zeros8
@@ -46,11 +46,11 @@ from fastknn.runtime.simd.vector import (
 )
 
 
-class Bytes(NamedTuple):
+class Int8(NamedTuple):
     """Products of 8-bit codes."""
 
 
-Filter = Bytes | Products | Sums | Maxima
+Codec = Int8 | Products | L1 | LInf
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
 TILE_VALUES, SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8  # The sizes in a `Tile`.
@@ -62,7 +62,7 @@ class Panel(NamedTuple):
     A cell's rows are in order of length, so those of a block are alike.
     """
 
-    filter: Filter
+    filter: Codec
     words: Array  # (block, word, 16): values, or codes.
     starts: Array  # (block, segment, 16), for bytes.
     squares: Array  # (block, 16): squared lengths, less all charges.
@@ -92,11 +92,11 @@ class Tile(NamedTuple):
     values: Array
 
 
-def _size_bytes(kind: Bytes, point: Any, origin: Any) -> Any:
+def _size_bytes(kind: Int8, point: Any, origin: Any) -> Any:
     return finest_step(point, origin)
 
 
-def _size_floats(kind: Filter, point: Any, origin: Any) -> Any:
+def _size_floats(kind: Codec, point: Any, origin: Any) -> Any:
     (points, at), (origins, start), squares = point, origin, zeros8()
     for j in range(0, origins.shape[1], 8):
         values = load8(points, at + j) - load8(origins, start + j)
@@ -104,14 +104,14 @@ def _size_floats(kind: Filter, point: Any, origin: Any) -> Any:
     return lane_sum(squares), np.float32(1)
 
 
-def _write_bytes(kind: Bytes, point: Any, origin: Any, size: Any, to: Any) -> Any:
+def _write_bytes(kind: Int8, point: Any, origin: Any, size: Any, to: Any) -> Any:
     (square, step), (origins, _) = size, origin
     n = np.float32(min(math.sqrt(origins.shape[1]) / 600, 1 / 60))
     # |b'|^2 <= (1 + n)|b|^2 + (1 + 1/n)|f|^2, so one charge serves rows and queries.
     return (n * square + quantise(point, origin, step, to) / n) * np.float32(1 + n + n)
 
 
-def _write_floats(kind: Filter, point: Any, origin: Any, size: Any, to: Any) -> Any:
+def _write_floats(kind: Codec, point: Any, origin: Any, size: Any, to: Any) -> Any:
     (points, at), (origins, start), (codes, line, _) = point, origin, to
     for j in range(0, origins.shape[1], 8):
         store(codes, line * codes.shape[1] + j, load8(points, at + j) - load8(origins, start + j))
@@ -119,7 +119,7 @@ def _write_floats(kind: Filter, point: Any, origin: Any, size: Any, to: Any) -> 
 
 
 def _by_filter(for_bytes: Any, for_products: Any, for_gaps: Any) -> Any:
-    return variants({Bytes: for_bytes, Products: for_products, Sums: for_gaps, Maxima: for_gaps})
+    return variants({Int8: for_bytes, Products: for_products, L1: for_gaps, LInf: for_gaps})
 
 
 # A point's squared length and its step; and its charge, once its words are written.
@@ -132,11 +132,11 @@ def _shrunk(square: Any, width: int) -> Any:
     return square * np.float32(1 - (2 * width + 32) * ROUNDING)
 
 
-def _no_starts(kind: Filter, panel: Panel, block: int) -> None:
+def _no_starts(kind: Codec, panel: Panel, block: int) -> None:
     pass
 
 
-def _byte_starts(kind: Bytes, panel: Panel, block: int) -> None:
+def _byte_starts(kind: Int8, panel: Panel, block: int) -> None:
     fill_starts(panel.words, panel.starts, block)
 
 
@@ -196,7 +196,7 @@ def _factors(panel: Panel, block: int, encoded: Encoded, tile: Tile) -> Any:
     return load8(encoded.steps, tile.first) * (np.float32(-2) * item(panel.shared, 2 * block))
 
 
-def _needed_products(kind: Bytes, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
+def _needed_products(kind: Int8, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
     """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?"""
     start, stop = blocks
     for block in range(start, stop):
@@ -205,11 +205,11 @@ def _needed_products(kind: Bytes, panel: Panel, blocks: Any, encoded: Encoded, t
         store(tile.needed, block % SLAB_BLOCKS * 8, convert(needed, np.int32) - 2)
 
 
-def _nothing_needed(kind: Filter, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
+def _nothing_needed(kind: Codec, panel: Panel, blocks: Any, encoded: Encoded, tile: Tile) -> None:
     pass
 
 
-def _byte_bounds(kind: Bytes, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
+def _byte_bounds(kind: Int8, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
     if len(encoded.codes) == 1:  # Apart to the end, so that short sums stay in registers.
         products = byte_segment(encoded.codes, tile.first, panel.words, panel.starts, block, 0)
         return _keep_products(products, panel, block, encoded, tile)
@@ -233,18 +233,18 @@ def _product_bounds(kind: Products, panel: Panel, block: int, encoded: Encoded, 
     return _keep_if_any(add_product(load16(panel.squares, block * TILE_ROWS), products, -2), tile)
 
 
-def _gap_bounds(norm: Filter, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
+def _gap_bounds(norm: Codec, panel: Panel, block: int, encoded: Encoded, tile: Tile) -> int:
     columns = (0, panel.words.shape[1])
     powers = float_tile(norm, encoded.codes, tile.first, panel.words, block, columns)
     is_row = load16(panel.squares, block * TILE_ROWS) < np.inf
     return _keep_if_any(where(is_row, powers, np.inf), tile)
 
 
-def _bracket_limit(kind: Filter, encoded: Encoded, line: int, reach: float) -> float:
+def _bracket_limit(kind: Codec, encoded: Encoded, line: int, reach: float) -> float:
     return reach * reach - item(encoded.squares, line)
 
 
-def _gap_limit(norm: Filter, encoded: Encoded, line: int, reach: float) -> float:
+def _gap_limit(norm: Codec, encoded: Encoded, line: int, reach: float) -> float:
     return reach
 
 

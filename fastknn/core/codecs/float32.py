@@ -6,7 +6,7 @@ of points have a spare row for each line of a tile past the first, so a last til
 
 from typing import Any, NamedTuple
 
-from fastknn.core.norms import Maxima, Norm, Squares, Sums, accumulate_gap
+from fastknn.core.norms import L1, L2, LInf, Norm, accumulate_gap
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel, variants
 from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zero_tile
@@ -29,7 +29,7 @@ def _add_gaps(norm: Norm, sums: Any, queries: Any, rows: Any) -> Any:
     return accumulate_gap(norm, sums, queries, rows)
 
 
-_step = variants({Products: _add_products, Squares: _add_gaps, Sums: _add_gaps, Maxima: _add_gaps})
+_step = variants({Products: _add_products, L2: _add_gaps, L1: _add_gaps, LInf: _add_gaps})
 
 
 @helper
@@ -47,7 +47,7 @@ def float_tile(
 
 
 @kernel
-def fill_table(kind: Products | Squares, points: Array, panel: Array, table: Array) -> None:
+def fill_table(kind: Products | L2, points: Array, panel: Array, table: Array) -> None:
     """The product, or the squared distance, of each point with each one of the panel.
 
     `points` and `table` have spare rows.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastknn.core.codecs.codec import Bytes
+from fastknn.core.codecs.codec import Int8
 from fastknn.core.collector import Collector
 from fastknn.core.margins import UNDERFLOW
 from fastknn.core.metrics import Metric
@@ -83,10 +83,12 @@ class EstimatingEngine(CellEngine):
         # The errors of codes cancel as the root of the number of columns. At a usual margin of a
         # third, these allow for several times the error that is left: of the bytes, of a sketch.
         blur = (
-            1 / (3 * math.sqrt(panel.origins.shape[1])) if isinstance(panel.filter, Bytes) else 0.0
+            1 / (3 * math.sqrt(panel.origins.shape[1])) if isinstance(panel.filter, Int8) else 0.0
         )
         caution = min(4 * self._margin / math.sqrt(len(self._space.centre)), 1.0)
         # Candidates are all eligible, and their heads' rounding is behind them.
-        collector = collector._replace(needed=k, margins=collector.margins._replace(rounding=0.0))
+        collector = collector._replace(
+            rows_for_bound=k, margins=collector.margins._replace(rounding=0.0)
+        )
         way = Estimates(self._margin, rests, blur)
         self._scan(way, batch, collector, (self._room(k), caution), do)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastknn.core.codecs.codec import SLAB_BLOCKS, Encoded
 from fastknn.core.shortlist import SPARE, Shortlist
-from fastknn.engines.ivf.refine import Waiting
+from fastknn.engines.ivf.refine import Candidates
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
@@ -30,5 +30,5 @@ class Scratch(NamedTuple):
     picks: Array  # The ids of that last run.
     ends: Array  # Of each line's run.
     limits: Array  # For each line, padded to eight.
-    waiting: Waiting
+    waiting: Candidates
     progress: Array  # How many visits to cells and then answers are done, and their work.

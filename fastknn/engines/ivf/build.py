@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from fastknn.cluster.means import cluster_means
-from fastknn.core.codecs.codec import Filter
+from fastknn.core.codecs.codec import Codec
 from fastknn.core.margins import CLAMP
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import Squares
+from fastknn.core.norms import L2
 from fastknn.core.space import Space, embed, lengths_of, new_points, padded
 from fastknn.core.tables import SPARE_ROWS, as_panel, as_points, distance_table, nearest_centres
-from fastknn.engines.ivf.cells import NO_SKETCHES, Cells, Clusters, pack
-from fastknn.engines.ivf.pca_prefix import Head, new_heads, project, squared_rests
-from fastknn.engines.ivf.refine_codes import TAIL_BYTES, sketch_points
+from fastknn.engines.ivf.cells import NO_REFINE_CODES, Cells, Clusters, pack
+from fastknn.engines.ivf.pca_prefix import PcaPrefix, new_prefixes, project, squared_rests
+from fastknn.engines.ivf.refine_codes import TAIL_BYTES, write_refine_codes
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import run_spans
@@ -29,7 +29,7 @@ def _with_spares(ids: Array) -> Array:
 
 
 def _project_all(
-    rows: Array, metric: Metric, space: Space, head: Head, n_jobs: int | None
+    rows: Array, metric: Metric, space: Space, head: PcaPrefix, n_jobs: int | None
 ) -> tuple[Array, Array, Array]:
     """Heads, sketches, and what the columns that are not clustered add to each row's squared
     distance from its centre: first for a bound, then for an estimate."""
@@ -40,13 +40,13 @@ def _project_all(
     def enter(tiles: slice) -> None:
         span = slice(tiles.start * TILE_QUERIES, tiles.stop * TILE_QUERIES)
         points = embed(rows[span], metric, space)
-        sketch_points(points, sketches[span], 127)
-        lengths, own = lengths_of(points, Squares()), heads[span]
+        write_refine_codes(points, sketches[span], 127)
+        lengths, own = lengths_of(points, L2()), heads[span]
         project(points, lengths, head, own)
         own = frozen(own[: len(points) - SPARE_ROWS])
         rests = squared_rests(lengths[: len(own)], own, head)
         bound, estimate = (
-            lengths_of(own, Squares(), columns=slice(head.clustered, stop)) ** 2
+            lengths_of(own, L2(), columns=slice(head.clustered, stop)) ** 2
             for stop in (size, head.estimated)
         )
         added[:, span] = bound, estimate + _REST_SHARE * rests
@@ -90,11 +90,11 @@ def _gaps(centres: Array, rows: int) -> Array:
 
 
 def _place_zero(
-    metric: Metric, space: Space, head: Head | None, centres: Array
+    metric: Metric, space: Space, head: PcaPrefix | None, centres: Array
 ) -> tuple[Array, Array]:
     point = embed(np.zeros((1, len(space.anchor))), metric, space)
     if head is not None:
-        point = new_heads(point, lengths_of(point, Squares()), head)
+        point = new_prefixes(point, lengths_of(point, L2()), head)
     return _place(lambda _: point, 1, centres, 1)
 
 
@@ -102,14 +102,14 @@ def cluster_cells(
     rows: Array,
     metric: Metric,
     space: Space,
-    plan: tuple[int, Filter, Head | None],
+    plan: tuple[int, Codec, PcaPrefix | None],
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> Cells:
     """Cells by a `plan`: at most so many clusters, their filter, and the head if any."""
     (clusters, kind, head), count = plan, len(rows)
     width = clustered = len(space.centre)
-    sketches, added = NO_SKETCHES, np.zeros((2, 1), np.float32)
+    sketches, added = NO_REFINE_CODES, np.zeros((2, 1), np.float32)
     if head is not None:
         heads, sketches, added = _project_all(rows, metric, space, head, n_jobs)
         width, clustered = heads.shape[1], head.clustered

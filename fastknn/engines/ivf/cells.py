@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.codecs.codec import Bytes, Encoded, Filter, Panel, pack_blocks
+from fastknn.core.codecs.codec import Codec, Encoded, Int8, Panel, pack_blocks
 from fastknn.core.codecs.float32 import Products
 from fastknn.core.codecs.int8 import SEGMENT_WORDS
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import Norm, Squares
+from fastknn.core.norms import L2, Norm
 from fastknn.core.space import Space, aligned, embed, lengths_of, padded
 from fastknn.core.tables import SPARE_ROWS
-from fastknn.engines.ivf.pca_prefix import Head
+from fastknn.engines.ivf.pca_prefix import PcaPrefix
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import HAS_AVX2
 from fastknn.runtime.simd.vector import TILE_ROWS
 from fastknn.runtime.threads import run_spans
 
-NO_SKETCHES = frozen(np.empty((0, 0), np.int8))
+NO_REFINE_CODES = frozen(np.empty((0, 0), np.int8))
 _PLAIN_CELL = 4096
 
 
@@ -37,19 +37,19 @@ class Clusters(NamedTuple):
 class Cells(NamedTuple):
     panel: Panel
     clusters: Clusters | None
-    head: Head | None
+    head: PcaPrefix | None
     sketches: Array  # By id. Empty without a head.
 
 
-def default_filter(norm: Norm) -> Filter:
-    if isinstance(norm, Squares):
-        return Bytes() if HAS_AVX2 else Products()
+def default_codec(norm: Norm) -> Codec:
+    if isinstance(norm, L2):
+        return Int8() if HAS_AVX2 else Products()
     return norm
 
 
 def new_codes(panel: Panel, lines: int) -> Array:
     """Room for so many points, encoded for the panel's filter."""
-    if isinstance(panel.filter, Bytes):
+    if isinstance(panel.filter, Int8):
         segments = -(-panel.origins.shape[1] // (4 * SEGMENT_WORDS))
         return np.zeros((segments, lines, SEGMENT_WORDS), np.float32)
     return np.zeros((lines, panel.origins.shape[1]), np.float32)
@@ -65,7 +65,7 @@ def pack(
     labels: Array,
     squares: Array,
     origins: Array,
-    kind: Filter,
+    kind: Codec,
     n_jobs: int | None,
 ) -> Panel:
     """Pack points by cell, which none may leave empty, then by their `squares` from its origin.
@@ -85,10 +85,10 @@ def pack(
     last = (np.cumsum(sizes) - 1)[cell_of, None]
     ids = order[np.minimum(places, last)].astype(np.int32)
 
-    words = -(-width // 4) if isinstance(kind, Bytes) else width
-    segments = -(-words // SEGMENT_WORDS) if isinstance(kind, Bytes) else 0
+    words = -(-width // 4) if isinstance(kind, Int8) else width
+    segments = -(-words // SEGMENT_WORDS) if isinstance(kind, Int8) else 0
     wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
-    if isinstance(kind, Bytes | Products):
+    if isinstance(kind, Int8 | Products):
         wide_origins[:, :width] = origins
     values, starts = (aligned((blocks, n, TILE_ROWS)) for n in (words, segments))
     shrunk, shared = aligned((blocks, TILE_ROWS)), np.empty((blocks, 2), np.float32)
@@ -104,13 +104,13 @@ def pack(
 
 
 def plain_cells(
-    rows: Array, metric: Metric, space: Space, kind: Filter, n_jobs: int | None
+    rows: Array, metric: Metric, space: Space, kind: Codec, n_jobs: int | None
 ) -> Cells:
     count, width = len(rows), len(space.centre)
     cells, squares = -(-count // _PLAIN_CELL), np.empty(count, np.float32)
 
     def measure(span: slice) -> None:
-        squares[span] = lengths_of(embed(rows[span], metric, space), Squares())[:-SPARE_ROWS] ** 2
+        squares[span] = lengths_of(embed(rows[span], metric, space), L2())[:-SPARE_ROWS] ** 2
 
     run_spans(measure, count, 2 * width + 20, n_jobs, max(1, 2**17 // width))
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
@@ -119,4 +119,6 @@ def plain_cells(
     def points_of(ids: Array) -> Array:
         return embed(rows.take(ids, axis=0), metric, space)
 
-    return Cells(pack(points_of, labels, squares, origins, kind, n_jobs), None, None, NO_SKETCHES)
+    return Cells(
+        pack(points_of, labels, squares, origins, kind, n_jobs), None, None, NO_REFINE_CODES
+    )

@@ -4,20 +4,20 @@ import copy
 
 import numpy as np
 
-from fastknn.core.codecs.codec import Bytes
+from fastknn.core.codecs.codec import Int8
 from fastknn.core.codecs.float32 import least_columns
 from fastknn.core.collector import Collector
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import ROUNDING, Maxima
+from fastknn.core.norms import ROUNDING, LInf
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.space import Space, embed, lengths_of, padded
 from fastknn.core.tables import distance_table
 from fastknn.engines.ivf.batch import PICKS, RUN, Batch, Scratch
 from fastknn.engines.ivf.cells import Cells, Clusters, new_encoded
-from fastknn.engines.ivf.pca_prefix import new_heads
-from fastknn.engines.ivf.ranking import Bounds, Way
-from fastknn.engines.ivf.refine import WAITING, Waiting
-from fastknn.engines.ivf.refine_codes import TAIL_BYTES, sketch_points
+from fastknn.engines.ivf.pca_prefix import new_prefixes
+from fastknn.engines.ivf.ranking import Bounds, Ranking
+from fastknn.engines.ivf.refine import CANDIDATE_STATE, Candidates
+from fastknn.engines.ivf.refine_codes import TAIL_BYTES, write_refine_codes
 from fastknn.engines.ivf.scan import bound_cells, scan_cells
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
@@ -58,7 +58,7 @@ class CellEngine:
         parts = [] if clusters is None else [f"{len(clusters.radii)} clusters"]
         if head is not None:
             parts.append(f"head of {panel.origins.shape[1]}")
-        kind = "8-bit" if isinstance(panel.filter, Bytes) else "float32"
+        kind = "8-bit" if isinstance(panel.filter, Int8) else "float32"
         return ", ".join([*parts, f"{kind} filter"])
 
     def largest_batch(self, k: int) -> int:
@@ -76,7 +76,7 @@ class CellEngine:
         width = clusters.centres.shape[1]
         if self._n_probe is not None:
             do(_keep_least, table[: len(homes), : len(clusters.radii)], self._n_probe)
-        unit = width**-0.5 if isinstance(self._metric.norm, Maxima) else 1.0  # They are Euclidean.
+        unit = width**-0.5 if isinstance(self._metric.norm, LInf) else 1.0  # They are Euclidean.
         rounding = (width + 8) * ROUNDING
         do(bound_cells, table, homes, spans, clusters.radii, clusters.gaps, rounding, unit)
 
@@ -97,9 +97,9 @@ class CellEngine:
         width = 0 if head is None else points.shape[1]
         sketches = np.empty((count, width + TAIL_BYTES // 2), np.int16)
         if head is not None:
-            heads = new_heads(points, lengths, head, do)
+            heads = new_prefixes(points, lengths, head, do)
             # A sum of products with codes up to 127 must fit in 32 bits.
-            do(sketch_points, points, sketches, min(2**24 // width, 2**15 - 1))
+            do(write_refine_codes, points, sketches, min(2**24 // width, 2**15 - 1))
         bounds = np.empty((len(panel.origins), padded(count, 8)), np.float32)
         spans, order = np.zeros(count, np.float32), np.arange(count)
         both = (row_sketches, sketches)
@@ -111,9 +111,9 @@ class CellEngine:
         return batch
 
     def _scan(
-        self, way: Way, batch: Batch, collector: Collector, held: tuple[int, float], do: Do
+        self, way: Ranking, batch: Batch, collector: Collector, held: tuple[int, float], do: Do
     ) -> None:
-        """`held` is how many rows of a query may wait, and the `caution` of `Waiting`."""
+        """`held` is how many rows of a query may wait, and the `caution` of `Candidates`."""
         panel, count = self.cells.panel, len(batch.lengths)
         run, caution = held[0] and held[0] + SPARE, held[1]
         shortlist = new_shortlist(PICKS + RUN + run)
@@ -125,7 +125,7 @@ class CellEngine:
             shortlist.ids[PICKS:],
             np.empty(TILE_QUERIES, np.int64),
             np.zeros(8, np.float32),
-            Waiting(new_shortlist(count * run), run, caution, np.empty(count, WAITING)),
+            Candidates(new_shortlist(count * run), run, caution, np.empty(count, CANDIDATE_STATE)),
             np.zeros(2, np.int64),
         )
         collector = collector._replace(measured=np.empty(len(scratch.picks)))
@@ -135,7 +135,9 @@ class CellEngine:
             self._tally.append(int(scratch.progress[1]))
 
     def search(self, collector: Collector, do: Do) -> None:
-        room = 2 * collector.needed + 32 if self.cells.head and collector.needed else 0
+        room = (
+            2 * collector.rows_for_bound + 32 if self.cells.head and collector.rows_for_bound else 0
+        )
         self._scan(Bounds(), self._batch(collector.queries, do), collector, (room, 1.0), do)
 
 

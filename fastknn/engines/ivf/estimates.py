@@ -12,7 +12,7 @@ import numpy as np
 
 from fastknn.core.collector import Collector, eligible
 from fastknn.core.shortlist import SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.engines.ivf.refine import Waiting
+from fastknn.engines.ivf.refine import Candidates
 from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers
 from fastknn.runtime.simd.memory import item, load8, put
@@ -29,7 +29,7 @@ def _eligible_only(collector: Collector, query: int, found: Shortlist, start: in
 
 
 @helper
-def _thin(waiting: Waiting, query: int, rank: int, margin: float) -> None:
+def _thin(waiting: Candidates, query: int, rank: int, margin: float) -> None:
     """Drop the candidates that are over `margin` past the one at `rank`."""
     state, start = waiting.states[query], query * waiting.run
     stop = start + state.count
@@ -39,7 +39,7 @@ def _thin(waiting: Waiting, query: int, rank: int, margin: float) -> None:
 
 
 @helper
-def _make_room(waiting: Waiting, query: int, room: int, k: int) -> None:
+def _make_room(waiting: Candidates, query: int, room: int, k: int) -> None:
     """Drop about the worse half of a full run. Of many ties at the limit, `k` are enough."""
     _thin(waiting, query, room // 2, 0.0)
     state, (values, ids), start = waiting.states[query], waiting.shortlist, query * waiting.run
@@ -54,7 +54,7 @@ def _make_room(waiting: Waiting, query: int, room: int, k: int) -> None:
 
 @helper
 def nominate(
-    waiting: Waiting, collector: Collector, query: tuple[int, float], found: Any, square: float
+    waiting: Candidates, collector: Collector, query: tuple[int, float], found: Any, square: float
 ) -> None:
     """Add a run of rows, whose estimates are their values plus `square`, and shorten the reach.
 
@@ -79,4 +79,4 @@ def nominate(
     if state.better > k // 8 and state.count >= k:
         _thin(waiting, number, k, margin)
         state.better = 0
-    collector.lists.states[number].reach = math.sqrt(max(state.limit, 0.0))
+    collector.lists.states[number].prune_radius = math.sqrt(max(state.limit, 0.0))

@@ -16,7 +16,7 @@ from fastknn.core.codecs.float32 import SEGMENT, Products, fill_table
 from fastknn.core.codecs.int8 import SEGMENT_WORDS
 from fastknn.core.factorisation import gram_matrix
 from fastknn.core.margins import Margins
-from fastknn.core.norms import ROUNDING, Squares
+from fastknn.core.norms import L2, ROUNDING
 from fastknn.core.space import lengths_of, new_points, padded
 from fastknn.core.tables import SPARE_ROWS, as_panel, as_points, product_table
 from fastknn.engines.ivf.pca import orthonormal
@@ -26,7 +26,7 @@ from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.steps import Do, do_now
 
 
-class Head(NamedTuple):
+class PcaPrefix(NamedTuple):
     axes: Array  # A panel: of words if `short`, else of float32.
     short: bool  # Whether points are projected in 16 bits, which is quicker and coarser.
     rounding: float
@@ -35,7 +35,7 @@ class Head(NamedTuple):
     estimated: int  # And so many are read for an estimate.
 
 
-def make_head(axes: Array, clustered: int, short: bool, rng: np.random.Generator) -> Head:
+def make_prefix(axes: Array, clustered: int, short: bool, rng: np.random.Generator) -> PcaPrefix:
     count, width = axes.shape
     # An estimate needs fewer axes than a bound, but can stop only where a segment of bytes ends.
     estimated = min(padded(count, 16), padded(max(2 * count // 3, clustered), 4 * SEGMENT_WORDS))
@@ -49,7 +49,9 @@ def make_head(axes: Array, clustered: int, short: bool, rng: np.random.Generator
         stretch, rounding = _stretch(whole, LONGEST), rounding_share(width)
     else:
         stretch = _stretch(stored, 1)
-    return Head(as_panel(stored, 0), short, rounding * (1 + stretch), stretch, clustered, estimated)
+    return PcaPrefix(
+        as_panel(stored, 0), short, rounding * (1 + stretch), stretch, clustered, estimated
+    )
 
 
 def _turned(axes: Array, rng: np.random.Generator) -> Array:
@@ -67,14 +69,14 @@ def _stretch(axes: Array, length: float) -> float:
     return 1.01 * float(fourth_powers) ** 0.25 / 2
 
 
-def widen(margins: Margins, head: Head) -> Margins:
+def widen(margins: Margins, head: PcaPrefix) -> Margins:
     return margins._replace(
         rounding=margins.rounding + 2 * head.rounding,
         growth=margins.growth * (1 + head.rounding + head.stretch),
     )
 
 
-def project(points: Array, lengths: Array, head: Head, out: Array, do: Do = do_now) -> None:
+def project(points: Array, lengths: Array, head: PcaPrefix, out: Array, do: Do = do_now) -> None:
     """Write the heads of points from `embed`. `out` has as many rows, rounded down to sixes."""
     if head.short:
         words = np.empty((TILE_QUERIES, points.shape[1] // 2), np.float32)
@@ -83,7 +85,7 @@ def project(points: Array, lengths: Array, head: Head, out: Array, do: Do = do_n
         do(fill_table, Products(), points, head.axes, out)
 
 
-def new_heads(points: Array, lengths: Array, head: Head, do: Do = do_now) -> Array:
+def new_prefixes(points: Array, lengths: Array, head: PcaPrefix, do: Do = do_now) -> Array:
     """`project`, into new points."""
     count = len(points) - SPARE_ROWS
     heads = new_points(count, len(head.axes) * TILE_ROWS)
@@ -91,9 +93,9 @@ def new_heads(points: Array, lengths: Array, head: Head, do: Do = do_now) -> Arr
     return frozen(heads)
 
 
-def squared_rests(lengths: Array, heads: Array, head: Head, do: Do = do_now) -> Array:
+def squared_rests(lengths: Array, heads: Array, head: PcaPrefix, do: Do = do_now) -> Array:
     """Of the parts that an estimate leaves out, for points with the given `lengths`."""
-    read = lengths_of(heads, Squares(), do, slice(head.estimated))[: len(lengths)]
+    read = lengths_of(heads, L2(), do, slice(head.estimated))[: len(lengths)]
     rests = np.empty_like(lengths)
 
     def subtract() -> None:

@@ -9,7 +9,7 @@ from fastknn.core.collector import Collector, begin, offer
 from fastknn.core.shortlist import keep_between, kth_bound
 from fastknn.engines.ivf.batch import PICKS, RUN, Batch, Scratch
 from fastknn.engines.ivf.estimates import nominate
-from fastknn.engines.ivf.refine import narrow, release, sift
+from fastknn.engines.ivf.refine import narrow, refine, release
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, variants
 
@@ -26,7 +26,7 @@ class Estimates(NamedTuple):
     blur: float  # and, for the bytes' error, this share of its squared length in the cell.
 
 
-Way = Bounds | Estimates
+Ranking = Bounds | Estimates
 
 
 @helper
@@ -36,7 +36,7 @@ def _sift_picks(
     if not len(batch.sketches[0]):
         return count
     own = (query, batch.lengths[query])
-    return sift(batch.sketches, scratch.waiting, collector, own, scratch.picks, count)
+    return refine(batch.sketches, scratch.waiting, collector, own, scratch.picks, count)
 
 
 def _offer_run(
@@ -52,7 +52,7 @@ def _offer_run(
         chosen = _sift_picks(batch, collector, scratch, query, chosen)
         if chosen:
             offer(collector, query, query, scratch.picks, chosen)
-        reach = collector.lists.states[query].reach
+        reach = collector.lists.states[query].prune_radius
         limit = tile_limit(panel.filter, scratch.encoded, first + line, reach)
         end, share = keep_between(shortlist, start, end, cut, limit, start), 2 * share
     return checked

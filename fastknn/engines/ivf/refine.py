@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.collector import Collector, promise
+from fastknn.core.collector import Collector, tighten_bound
 from fastknn.core.shortlist import SPARE, Shortlist, keep_between, kth_bound
-from fastknn.engines.ivf.refine_codes import fetch_sketch, sketch_gap
+from fastknn.engines.ivf.refine_codes import fetch_refine_code, refine_distance
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.memory import item, put
 
 # How many rows wait, and the most that any of their gaps can exceed its value. Where they wait by
 # their estimates: the highest that can still come in, and how many have beaten the k-th lately.
-WAITING = np.dtype([("count", "i8"), ("doubt", "f8"), ("limit", "f8"), ("better", "i8")])
+CANDIDATE_STATE = np.dtype([("count", "i8"), ("doubt", "f8"), ("limit", "f8"), ("better", "i8")])
 _AHEAD = 4
 
 
-class Waiting(NamedTuple):
+class Candidates(NamedTuple):
     """A run of a shortlist for each query, with a lower bound on each row's gap."""
 
     shortlist: Shortlist
@@ -32,13 +32,13 @@ class Waiting(NamedTuple):
 
 
 @helper
-def start_waiting(waiting: Waiting, query: int) -> None:
+def clear_candidates(waiting: Candidates, query: int) -> None:
     state = waiting.states[query]
     state.count, state.doubt, state.limit, state.better = 0, 0.0, np.inf, 0
 
 
 @helper
-def release(waiting: Waiting, query: int, ids: Array, count: int) -> int:
+def release(waiting: Candidates, query: int, ids: Array, count: int) -> int:
     """Add a query's waiting rows to the first `count` of `ids`, and return the new count."""
     state = waiting.states[query]
     for at in range(state.count):
@@ -49,21 +49,21 @@ def release(waiting: Waiting, query: int, ids: Array, count: int) -> int:
 
 
 @helper
-def narrow(waiting: Waiting, collector: Collector, query: tuple[int, float]) -> None:
+def narrow(waiting: Candidates, collector: Collector, query: tuple[int, float]) -> None:
     """Shorten the reach by the rows that wait, and drop those that are then beyond it."""
     (number, length), state = query, waiting.states[query[0]]
-    if state.count >= collector.needed:
+    if state.count >= collector.rows_for_bound:
         start, stop = number * waiting.run, number * waiting.run + state.count
-        kth = kth_bound(waiting.shortlist.values, start, stop, collector.needed)
-        promise(collector, number, kth + state.doubt, length)
-        reach = collector.lists.states[number].reach
+        kth = kth_bound(waiting.shortlist.values, start, stop, collector.rows_for_bound)
+        tighten_bound(collector, number, kth + state.doubt, length)
+        reach = collector.lists.states[number].prune_radius
         state.count = keep_between(waiting.shortlist, start, stop, -np.inf, reach, start) - start
 
 
 @helper
-def sift(
+def refine(
     sketches: tuple[Array, Array],
-    waiting: Waiting,
+    waiting: Candidates,
     collector: Collector,
     query: tuple[int, float],
     ids: Array,
@@ -74,15 +74,15 @@ def sift(
     `sketches` are the rows' and the queries'. `query` is a number and its point's length.
     """
     (rows, queries), number, kept = sketches, query[0], 0
-    state, reach = waiting.states[number], collector.lists.states[number].reach
+    state, reach = waiting.states[number], collector.lists.states[number].prune_radius
     start, before = number * waiting.run, state.count
     for ahead in range(count + _AHEAD):
         if ahead < count:
-            fetch_sketch(rows, item(ids, ahead))
+            fetch_refine_code(rows, item(ids, ahead))
         if ahead < _AHEAD:
             continue
         row = item(ids, ahead - _AHEAD)
-        square, doubt = sketch_gap(rows, row, queries, number)
+        square, doubt = refine_distance(rows, row, queries, number)
         doubt *= waiting.caution
         if square > (reach + doubt) * (reach + doubt):
             continue

@@ -45,7 +45,7 @@ def _end(sketches: Array, point: int) -> int:
 
 
 @kernel
-def sketch_points(points: Array, sketches: Array, largest_code: int) -> None:
+def write_refine_codes(points: Array, sketches: Array, largest_code: int) -> None:
     width, terms = points.shape[1], values_of(sketches, np.float64)
     for point in range(len(sketches)):
         start, largest, losses, squares = point * width, zeros16(), zeros16(), zero_doubles()
@@ -67,7 +67,7 @@ def sketch_points(points: Array, sketches: Array, largest_code: int) -> None:
 
 
 @helper
-def fetch_sketch(sketches: Array, point: int) -> None:
+def fetch_refine_code(sketches: Array, point: int) -> None:
     size = sketches.shape[1]
     for at in range(point * size, (point + 1) * size, 64):
         prefetch(sketches, at)
@@ -75,7 +75,7 @@ def fetch_sketch(sketches: Array, point: int) -> None:
 
 
 @helper
-def sketch_gap(rows: Array, row: int, queries: Array, query: int) -> tuple[float, float]:
+def refine_distance(rows: Array, row: int, queries: Array, query: int) -> tuple[float, float]:
     """The squared distance of a row's and a query's sketches, and how far off its root can be."""
     sums = reinterpret(zeros8(), np.int32)
     for j in range(0, rows.shape[1] - TAIL_BYTES, 16):

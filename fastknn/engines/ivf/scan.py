@@ -20,8 +20,8 @@ from fastknn.core.collector import Collector, begin, finish
 from fastknn.core.margins import UNDERFLOW
 from fastknn.core.shortlist import NO_LIMIT, push
 from fastknn.engines.ivf.batch import RUN, Batch, Scratch
-from fastknn.engines.ivf.ranking import Way, hand_on, last_rows
-from fastknn.engines.ivf.refine import start_waiting
+from fastknn.engines.ivf.ranking import Ranking, hand_on, last_rows
+from fastknn.engines.ivf.refine import clear_candidates
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import bits, lane_numbers, lowest_bit
@@ -88,7 +88,7 @@ def _filter_slab(panel: Panel, blocks: Any, first: int, scratch: Scratch) -> Non
 
 @helper
 def _scan_cell(
-    way: Way,
+    way: Ranking,
     panel: Panel,
     cell: int,
     count: int,
@@ -106,7 +106,7 @@ def _scan_cell(
             for line in range(TILE_QUERIES):
                 limit = -np.inf
                 if line < lines:
-                    reach = states[scratch.visitors.ids[first + line]].reach
+                    reach = states[scratch.visitors.ids[first + line]].prune_radius
                     limit = min(tile_limit(panel.filter, encoded, first + line, reach), NO_LIMIT)
                 scratch.limits[line], scratch.ends[line] = limit, line * RUN
             _filter_slab(panel, blocks, first, scratch)
@@ -132,7 +132,7 @@ def _gather(panel: Panel, cell: int, batch: Batch, states: Array, scratch: Scrat
             prefetch(heads, later * heads.shape[1] + j)
         prefetch(states, later)
         # The reach may have shrunk since the round began.
-        if item(visitors.values, number) <= batch.rounds[-1] * states[query].reach:
+        if item(visitors.values, number) <= batch.rounds[-1] * states[query].prune_radius:
             put(visitors.ids, count, query)
             encode_query(panel, cell, batch.heads, query, scratch.encoded, count)
             count += 1
@@ -144,15 +144,15 @@ def _start_round(turn: int, batch: Batch, collector: Collector, scratch: Scratch
     for query in range(len(batch.lengths)):
         if turn == 0:
             begin(collector, query, query, batch.lengths[query])
-            start_waiting(scratch.waiting, query)
+            clear_candidates(scratch.waiting, query)
         longest = np.inf if turn == len(batch.rounds) - 1 else batch.spans[query]
-        reach = collector.lists.states[query].reach
+        reach = collector.lists.states[query].prune_radius
         scratch.allowed[query] = batch.rounds[turn] * min(reach, longest)
 
 
 @kernel
 def scan_cells(
-    way: Way,
+    way: Ranking,
     panel: Panel,
     batch: Batch,
     collector: Collector,

@@ -24,7 +24,7 @@ from fastknn.runtime.simd.lanes import (
 from fastknn.runtime.simd.memory import item, load8, put, store
 from fastknn.runtime.simd.vector import add_product, maximum, minimum, where
 
-WAYS = 8
+FAN_OUT = 8
 
 
 class Boxes(NamedTuple):
@@ -39,8 +39,8 @@ class Level(NamedTuple):
     """The nodes of one depth."""
 
     runs: Array  # (node, 3): its first point, its count of points, and which array holds them.
-    children: Array  # (node, WAYS, 3): the same for each child. Zeroed at first.
-    bounds: Array  # (node, column, 2, WAYS)
+    children: Array  # (node, FAN_OUT, 3): the same for each child. Zeroed at first.
+    bounds: Array  # (node, column, 2, FAN_OUT)
 
 
 @helper
@@ -119,8 +119,8 @@ def _bound_box(shape: Boxes, norm: Norm, columns: Array, run: Any, bounds: Array
         for at in range(start, stop, 8):
             values = where(lane_numbers() < stop - at, load8(columns, line + at), low)
             low, high = minimum(low, values), maximum(high, values)
-        put(bounds, to + 2 * WAYS * j, lane_min(low))
-        put(bounds, to + 2 * WAYS * j + WAYS, lane_max(high))
+        put(bounds, to + 2 * FAN_OUT * j, lane_min(low))
+        put(bounds, to + 2 * FAN_OUT * j + FAN_OUT, lane_max(high))
 
 
 def _bound_ball(shape: Balls, norm: Norm, columns: Array, run: Any, bounds: Array, to: int) -> None:
@@ -132,17 +132,19 @@ def _bound_ball(shape: Balls, norm: Norm, columns: Array, run: Any, bounds: Arra
             sums = sums + where(
                 lane_numbers() < stop - at, load8(columns, j * stride + at) - first, 0
             )
-        put(bounds, to + 2 * WAYS * j, first + lane_sum(sums) / (stop - start))
+        put(bounds, to + 2 * FAN_OUT * j, first + lane_sum(sums) / (stop - start))
     farthest = zeros8()
     for at in range(start, stop, 8):
         powers = zeros8()
         for j in range(width):
-            gaps = load8(columns, j * stride + at) - item(bounds, to + 2 * WAYS * j)
+            gaps = load8(columns, j * stride + at) - item(bounds, to + 2 * FAN_OUT * j)
             powers = accumulate(norm, powers, gaps)
         farthest = maximum(farthest, where(lane_numbers() < stop - at, powers, 0))
     # This sum and the query's distance to the centre each err by up to (width + 4) roundings. That
     # distance is at most the radius plus the reach, which has a margin of its own.
-    put(bounds, to + WAYS, to_length(norm, lane_max(farthest)) * (1 + 2 * (width + 8) * ROUNDING))
+    put(
+        bounds, to + FAN_OUT, to_length(norm, lane_max(farthest)) * (1 + 2 * (width + 8) * ROUNDING)
+    )
 
 
 _choose_plane = variants({Boxes: _axis_plane, Balls: _two_means_plane})
@@ -171,7 +173,7 @@ def _cut(shape: Any, source: Array, target: Array, start: int, count: int, norma
 def split_nodes(
     shape: Boxes | Balls, norm: Norm, stores: Any, level: Level, leaf_size: int, normal: Array
 ) -> None:
-    """Cut each node's largest part until it has `WAYS` children, and bound them.
+    """Cut each node's largest part until it has `FAN_OUT` children, and bound them.
 
     Leaves end up in the first of the two `stores`. `normal` is scratch space.
     """
@@ -179,7 +181,7 @@ def split_nodes(
     for node in range(len(children)):
         for field in range(3):
             children[node, 0, field] = level.runs[node, field]
-        for new in range(1, WAYS):
+        for new in range(1, FAN_OUT):
             old = 0
             for child in range(1, new):
                 old = child if children[node, child, 1] > children[node, old, 1] else old
@@ -191,9 +193,9 @@ def split_nodes(
             children[node, new, 0], children[node, new, 1] = start + size, count - size
             children[node, old, 1] = size
             children[node, old, 2] = children[node, new, 2] = 1 - side
-        for child in range(WAYS):
+        for child in range(FAN_OUT):
             start, count = np.int64(children[node, child, 0]), np.int64(children[node, child, 1])
-            columns, to = stores[children[node, child, 2]], node * width * 2 * WAYS + child
+            columns, to = stores[children[node, child, 2]], node * width * 2 * FAN_OUT + child
             if not count:
                 put(level.bounds, to, np.inf)
                 continue

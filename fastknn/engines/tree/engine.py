@@ -8,7 +8,7 @@ from fastknn.core.collector import Collector
 from fastknn.core.metrics import Metric
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.space import Space, aligned, embed_into, padded
-from fastknn.engines.tree.build import WAYS, Balls, Boxes, Level, split_nodes
+from fastknn.engines.tree.build import FAN_OUT, Balls, Boxes, Level, split_nodes
 from fastknn.engines.tree.walk import INNER, Tree, Walk, find_leaves, walk_tree
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.steps import Do
@@ -42,8 +42,8 @@ def build_tree(
     while len(runs):
         level = Level(
             runs,
-            np.zeros((len(runs), WAYS, 3), np.int32),
-            np.zeros((len(runs), width, 2, WAYS), np.float32),
+            np.zeros((len(runs), FAN_OUT, 3), np.int32),
+            np.zeros((len(runs), width, 2, FAN_OUT), np.float32),
         )
         work = 3 * (width + 2) * int(runs[:, 1].sum()) / len(runs)
         run_spans(functools.partial(split, level), len(runs), work, n_jobs)
@@ -54,7 +54,7 @@ def build_tree(
         nodes += len(inner)
         children.append(level.children[:, :, :2])
         bounds.append(level.bounds)
-    boxes = np.concatenate(bounds, out=aligned((nodes, width, 2, WAYS)))
+    boxes = np.concatenate(bounds, out=aligned((nodes, width, 2, FAN_OUT)))
     columns, ids = frozen(stores[0][:width]), frozen(stores[0][width].view(np.int32))
     return Tree(
         shape,
@@ -88,10 +88,10 @@ class TreeEngine:
         embed_into(points, 0, (width, 1), collector.queries, self._metric, self._space, do)
         if count >= _LEAST_ORDERED:
             do(self._order_by_leaf, points, order)
-        needed = collector.needed
+        needed = collector.rows_for_bound
         room = 2 * needed + LEAF_SIZE if needed else min(collector.goal.k, 1024) // 2
         shortlist = new_shortlist(room + room // 4 + LEAF_SIZE + SPARE)
-        stack = np.empty(tree.depth * WAYS, np.int32), np.empty(tree.depth, np.int32)
+        stack = np.empty(tree.depth * FAN_OUT, np.int32), np.empty(tree.depth, np.int32)
         walk = Walk(*stack, shortlist, room, np.zeros(1, np.int64))
         budget = int(TASK_WORK / self._cycles / self._metric.slowness)
         do(walk_tree, tree, points, order, collector, walk, budget)

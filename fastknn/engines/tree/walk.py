@@ -11,11 +11,11 @@ from fastknn.core.collector import (
     expect_rows,
     finish,
     offer,
-    promise,
+    tighten_bound,
 )
 from fastknn.core.norms import Norm, accumulate, to_length, to_power
 from fastknn.core.shortlist import NO_LIMIT, Shortlist, keep_between, kth_bound, push
-from fastknn.engines.tree.build import WAYS, Balls, Boxes
+from fastknn.engines.tree.build import FAN_OUT, Balls, Boxes
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel, variants
 from fastknn.runtime.simd.lanes import bits, lane, lane_min, lane_numbers, zeros8
@@ -29,8 +29,10 @@ _VISITED = 2**31 - 1
 class Tree(NamedTuple):
     shape: Boxes | Balls
     norm: Norm
-    children: Array  # (node, WAYS, 2): a leaf's first point and size, or a node's number and INNER.
-    bounds: Array  # (node, column, 2, WAYS)
+    children: (
+        Array  # (node, FAN_OUT, 2): a leaf's first point and size, or a node's number and INNER.
+    )
+    bounds: Array  # (node, column, 2, FAN_OUT)
     columns: Array  # The points by column, in leaf order. Padded.
     ids: Array
     depth: int
@@ -49,18 +51,18 @@ class Walk(NamedTuple):
 def _to_boxes(shape: Boxes, tree: Tree, node: int, points: Array, point: int) -> Any:
     powers, width = zeros8(), points.shape[1]
     for j in range(width):
-        value, at = item(points, point + j), (node * width + j) * 2 * WAYS
-        below, above = load8(tree.bounds, at) - value, load8(tree.bounds, at + WAYS) - value
+        value, at = item(points, point + j), (node * width + j) * 2 * FAN_OUT
+        below, above = load8(tree.bounds, at) - value, load8(tree.bounds, at + FAN_OUT) - value
         powers = accumulate(tree.norm, powers, maximum(maximum(below, zeros8() - above), 0))
     return powers
 
 
 def _to_balls(shape: Balls, tree: Tree, node: int, points: Array, point: int) -> Any:
-    powers, start = zeros8(), node * points.shape[1] * 2 * WAYS
+    powers, start = zeros8(), node * points.shape[1] * 2 * FAN_OUT
     for j in range(points.shape[1]):
-        gaps = load8(tree.bounds, start + j * 2 * WAYS) - item(points, point + j)
+        gaps = load8(tree.bounds, start + j * 2 * FAN_OUT) - item(points, point + j)
         powers = accumulate(tree.norm, powers, gaps)
-    outside = to_length(tree.norm, powers) - load8(tree.bounds, start + WAYS)
+    outside = to_length(tree.norm, powers) - load8(tree.bounds, start + FAN_OUT)
     return to_power(tree.norm, maximum(outside, 0))
 
 
@@ -71,13 +73,13 @@ _to_children = variants({Boxes: _to_boxes, Balls: _to_balls})
 def _child_keys(tree: Tree, node: int, points: Array, point: int) -> Any:
     """Each child's bound, rounded down, as an integer that ends in the child's number."""
     powers = _to_children(tree.shape, tree, node, points, point)
-    return (reinterpret(powers, np.int32) & (_VISITED & -WAYS)) | lane_numbers()
+    return (reinterpret(powers, np.int32) & (_VISITED & -FAN_OUT)) | lane_numbers()
 
 
 @helper
 def _key_of(limit: float) -> int:
     """The highest key that is within `limit`."""
-    return lane(reinterpret(zeros8() + limit, np.int32), 0) | (WAYS - 1)
+    return lane(reinterpret(zeros8() + limit, np.int32), 0) | (FAN_OUT - 1)
 
 
 @kernel
@@ -86,8 +88,10 @@ def find_leaves(tree: Tree, points: Array, shift: int, places: Array) -> None:
     for query in range(len(points)):
         first, size = 0, INNER
         while size == INNER:
-            child = lane_min(_child_keys(tree, first, points, query * points.shape[1])) & (WAYS - 1)
-            at = (first * WAYS + child) * 2
+            child = lane_min(_child_keys(tree, first, points, query * points.shape[1])) & (
+                FAN_OUT - 1
+            )
+            at = (first * FAN_OUT + child) * 2
             first, size = item(tree.children, at), item(tree.children, at + 1)
         places[query] = first >> shift
 
@@ -120,7 +124,7 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
         power = accumulate(norm, power, item(points, point + j))
     length = to_length(norm, power)
     begin(collector, 0, query, length)
-    limit = min(to_power(norm, state.reach), NO_LIMIT)
+    limit = min(to_power(norm, state.prune_radius), NO_LIMIT)
     depth, node, keys = 0, 0, _child_keys(tree, 0, points, point)
     count, checked, work = 0, 0, 0
     while depth >= 0:
@@ -128,33 +132,33 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
         if key > _key_of(limit):
             depth -= 1
             if depth >= 0:
-                node, keys = item(walk.nodes, depth), load8(walk.keys, depth * WAYS)
+                node, keys = item(walk.nodes, depth), load8(walk.keys, depth * FAN_OUT)
                 continue
         else:
             keys = where(keys == key, _VISITED, keys)
-            at = (node * WAYS + (key & (WAYS - 1))) * 2
+            at = (node * FAN_OUT + (key & (FAN_OUT - 1))) * 2
             first, size = item(tree.children, at), item(tree.children, at + 1)
             if size == INNER:
                 put(walk.nodes, depth, node)
-                store(walk.keys, depth * WAYS, keys)
+                store(walk.keys, depth * FAN_OUT, keys)
                 depth, node, keys = depth + 1, first, _child_keys(tree, first, points, point)
-                work += 4 * WAYS
+                work += 4 * FAN_OUT
                 continue
             count = _scan_leaf(tree, (first, first + size), points, point, limit, shortlist, count)
             work += size
             if count <= checked + checked // 4:
                 continue
-        if 0 < collector.needed <= count and count > checked:
-            kth = kth_bound(shortlist.values, 0, count, collector.needed)
-            promise(collector, 0, to_length(norm, kth), length)
-            limit = min(limit, to_power(norm, state.reach))
+        if 0 < collector.rows_for_bound <= count and count > checked:
+            kth = kth_bound(shortlist.values, 0, count, collector.rows_for_bound)
+            tighten_bound(collector, 0, to_length(norm, kth), length)
+            limit = min(limit, to_power(norm, state.prune_radius))
             count = keep_between(shortlist, 0, count, -1.0, limit, 0)
             expect_rows(collector, shortlist.ids, 0, count)
             checked = count
         if depth >= 0 and count > walk.room:
             offer(collector, 0, query, shortlist.ids, count)
             work += 32 * count
-            limit, count, checked = min(limit, to_power(norm, state.reach)), 0, 0
+            limit, count, checked = min(limit, to_power(norm, state.prune_radius)), 0, 0
     finish(collector, 0, query, shortlist.ids, count)
     return work + 64 * count
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fastknn.core.margins import Margins, reach_of
-from fastknn.core.norms import Squares
+from fastknn.core.margins import Margins, prune_radius_for
+from fastknn.core.norms import L2
 from fastknn.core.space import lengths_of, new_points
-from fastknn.engines.ivf.pca_prefix import make_head, new_heads, widen
+from fastknn.engines.ivf.pca_prefix import make_prefix, new_prefixes, widen
 from fastknn.engines.ivf.projection import LONGEST
 from fastknn.runtime.arrays import frozen
 
@@ -21,14 +21,14 @@ def stored_axes(head, width):
 def heads_of(rows, head):
     points = new_points(*rows.shape)
     points[: len(rows), : rows.shape[1]] = rows
-    heads = new_heads(frozen(points), lengths_of(frozen(points), Squares()), head)
+    heads = new_prefixes(frozen(points), lengths_of(frozen(points), L2()), head)
     return heads[: len(rows)].astype(float)
 
 
 def reach(head, distance, length):
     """With no margins but the head's."""
     margins = widen(Margins(1.0, False, 0.0, 0.0, 1.0), head)
-    return reach_of(margins, distance, margins.rounding * length)
+    return prune_radius_for(margins, distance, margins.rounding * length)
 
 
 def random_axes(size, width, rng):
@@ -52,7 +52,7 @@ def assert_within_reach(head, query, row):
 )
 def test_rounding_and_stretch_are_within_their_bounds(width, size, short):
     rng = np.random.default_rng(width)
-    head = make_head(random_axes(size, width, rng), 16, short, rng)
+    head = make_prefix(random_axes(size, width, rng), 16, short, rng)
     stored = stored_axes(head, width)
     assert np.linalg.norm(stored, 2) <= 1 + head.stretch < 1.001
 
@@ -67,14 +67,14 @@ def test_rounding_and_stretch_are_within_their_bounds(width, size, short):
 
 def test_reach_allows_for_two_heads_that_round_apart():
     rng = np.random.default_rng(0)
-    head = make_head(random_axes(48, 48, rng), 16, True, rng)
+    head = make_prefix(random_axes(48, 48, rng), 16, True, rng)
     assert_within_reach(head, spike(48, 0.499), spike(48, 0.501))
 
 
 def test_reach_allows_for_a_row_whose_head_rounds_outwards():
     # Axes that are not turned have no skew, whose margin would cover this.
     no_turn = SimpleNamespace(standard_normal=lambda shape, dtype: np.eye(*shape, dtype=dtype))
-    head = make_head(np.eye(48, dtype=np.float32), 16, True, no_turn)
+    head = make_prefix(np.eye(48, dtype=np.float32), 16, True, no_turn)
     assert head.stretch == 0
     assert_within_reach(head, np.zeros(48), np.ones(48))
 
@@ -84,6 +84,6 @@ def test_reach_allows_for_skewed_axes(short):
     rng = np.random.default_rng(0)
     axes = random_axes(16, 49, rng)
     axes[0] += axes[1] / 100
-    head = make_head(axes, 16, short, rng)
+    head = make_prefix(axes, 16, short, rng)
     most_stretched = np.linalg.svd(stored_axes(head, 49))[2][0]
     assert_within_reach(head, np.zeros(49), most_stretched)

@@ -18,21 +18,22 @@ from fastknn.runtime.stamp import code_stamp
 
 TARGET = cpu_target.target_context.codegen().magic_tuple()  # Platform, CPU and its features.
 _COMPILER = (numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK)
-_STAMP = repr(
-    (*map(code_stamp, ("runtime", "core", "cluster", "engines", "estimators")), TARGET, _COMPILER)
-)
+_STAMP = repr((*map(code_stamp, ("runtime", "core", "cluster")), TARGET, _COMPILER))
 
 
 class BuildCache(NullCache):
     """One numba cache a signature. A missing, damaged or unwritable one only costs a compile."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, function: Any) -> None:
+        self._name = function.__name__
+        self._stamp = _STAMP + code_stamp(
+            function.__module__.partition(".")[2].rpartition(".")[0] or "runtime"
+        )
 
     def _files(self, signature: Any) -> FunctionCache:
         def stand_in() -> None: ...
 
-        digest = hashlib.sha256(f"{_STAMP}{signature}".encode()).hexdigest()
+        digest = hashlib.sha256(f"{self._stamp}{signature}".encode()).hexdigest()
         stand_in.__qualname__ = f"{self._name}_{digest[:16]}"
         return FunctionCache(stand_in)
 

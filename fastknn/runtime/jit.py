@@ -77,7 +77,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first call, a function that Python calls. Its name must be unique."""
     options = dict(_OPTIONS)
     dispatcher = CPUDispatcher(function, targetoptions=options, pipeline_class=_KernelCompiler)
-    dispatcher._cache = BuildCache(function.__name__)
+    dispatcher._cache = BuildCache(function)
     return dispatcher
 
 

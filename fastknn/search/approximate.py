@@ -65,8 +65,8 @@ class Approximator:
             sample = request.part(self._draw(count, sample_size(count, k)))
             engine = self._calibrate(sample, k, recall)
             return self.search(engine, request, k) if engine else None
-        check_values(frozen(request.queries, np.float64), "Q")  # Before any is remembered.
-        self._metric.check_rows(frozen(request.queries, np.float64), "Q")
+        check_values(frozen(request.queries, np.float64), request.name)  # Before any is remembered.
+        self._metric.check_rows(frozen(request.queries, np.float64), request.name)
         stream = self._streams.get((k, recall)) or self._streams.setdefault(
             (k, recall), QueryStream(k, recall)
         )

@@ -14,6 +14,7 @@ import numpy as np
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import MOST_ROWS, check_values, checked_rows
 from fastknn.search.planner import build_structure
+from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
 from fastknn.search.snapshot import Part, Snapshot, Tail, live_numbers, live_rows
 from fastknn.search.structure import Settings
@@ -150,10 +151,19 @@ class GrowingRows:
                 self.snapshot = self._rebuild(self.snapshot, n_jobs)
             return self.snapshot
 
-    def prepare(self, queries: int, k: int, approximate: bool, n_jobs: int | None) -> Snapshot:
-        """The snapshot for a batch of `queries`, after any building that has come due."""
-        snapshot = self.snapshot
-        self._count_waste(snapshot, queries, k)
+    def prepare(self, request: Request, k: int) -> tuple[Snapshot, Request]:
+        """The snapshot to search, after any building that has come due, and the request for it."""
+        if request.queries is None or request.own is not None:
+            snapshot = self.settle(request.n_jobs)
+            return snapshot, snapshot.indexed[0].leaving_out(request)
+        return self._built_for(request, k), request
+
+    def _built_for(self, request: Request, k: int) -> Snapshot:
+        snapshot, n_jobs = self.snapshot, request.n_jobs
+        if snapshot.settled:
+            return snapshot
+        approximate = request.n_probe is not None or request.recall is not None
+        self._count_waste(snapshot, len(request.queries), k)
         if not (self._rebuild_due(snapshot, approximate) or self._tail_due(snapshot)):
             return snapshot
         with self._lock:

@@ -1,9 +1,8 @@
 """The public search index."""
 
+import copy
 import os
 from typing import Any, Self
-
-import numpy as np
 
 from fastknn.core.metrics import resolve_metric
 from fastknn.runtime.arrays import Array, frozen
@@ -165,29 +164,9 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        rows, n_jobs = self._rows, self._n_jobs
-        approximate = n_probe is not None or recall is not None
-        if approximate:
-            check_effort(rows.settings.algorithm, n_probe, recall)
-        if type(k) is not int or k < 1:
-            k = check_count(k, "k")
-        snapshot = rows.snapshot
-        if Q is None:
-            _check_k(k, snapshot.size - 1, snapshot.size)
-            snapshot = rows.settle(n_jobs)
-            _check_k(k, snapshot.size - 1, snapshot.size)  # Another thread may have removed rows.
-            request = _own_rows(snapshot.indexed[0].searcher, n_jobs)
-        else:
-            queries = as_matrix(Q, "Q", rows.width, self._columns)
-            _check_k(k, snapshot.size, len(queries))
-            request = Request(queries, n_jobs)
-            if not snapshot.settled:
-                snapshot = rows.prepare(len(queries), k, approximate, n_jobs)
-                _check_k(k, snapshot.size, len(queries))
-                return snapshot.nearest(request, k, n_probe, recall)
-        main = snapshot.indexed[0]
-        answer = main.searcher.nearest(request, k, n_probe, recall)
-        return answer if snapshot.size == snapshot.end else (answer[0], main.numbered(answer[1]))
+        if Q is not None:
+            Q = as_matrix(Q, "Q", self._rows.width, self._columns)
+        return self.nearest(Request(Q, self._n_jobs, None, None, n_probe, recall), k)
 
     def query_radius(self, Q: Any, radius: Any, sort: bool = True) -> tuple[Array, Array]:
         """Find the rows within `radius` of each query, the boundary included.
@@ -219,17 +198,9 @@ class Index:
         distances, rows, offsets : arrays
             The answer to query `i` is at `offsets[i]:offsets[i + 1]` of `distances` and `rows`.
         """
-        rows, n_jobs = self._rows, self._n_jobs
-        snapshot = rows.settle(n_jobs) if Q is None else rows.snapshot
-        main = snapshot.indexed[0]
-        if Q is None:
-            request = _own_rows(main.searcher, n_jobs)
-        else:
-            request = Request(as_matrix(Q, "Q", rows.width, self._columns), n_jobs)
-        radii = checked_radii(radius, len(request.queries))
-        if not snapshot.settled:
-            snapshot = rows.prepare(len(radii), _USUAL_IN_RADIUS, False, n_jobs)
-        return snapshot.within(request, radii, bool(sort))
+        if Q is not None:
+            Q = as_matrix(Q, "Q", self._rows.width, self._columns)
+        return self.within(Request(Q, self._n_jobs), radius, sort)
 
     def add(self, X: Any) -> Array:
         """Add rows, in amortised constant time each. If any is refused, none is added.
@@ -289,6 +260,37 @@ class Index:
         index._restore(read_archive(path, mmap), str(path), verify)
         return index
 
+    # The interface of the estimators, whose settings travel in each call.
+
+    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
+        """`query`, for a request whose queries are None or have passed `as_matrix`."""
+        if request.n_probe is not None or request.recall is not None:
+            check_effort(self._rows.settings.algorithm, request.n_probe, request.recall)
+        if type(k) is not int or k < 1:
+            k = check_count(k, "k")
+        snapshot = self._rows.snapshot
+        if request.queries is None or request.own is not None or not snapshot.settled:
+            snapshot, request = self._rows.prepare(request, k)
+        _check_k(k, snapshot.size - _leaves_out(request), len(request.queries))
+        return snapshot.nearest(request, k)
+
+    def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+        """`query_radius_flat`, for a request as `nearest` takes it."""
+        snapshot, request = self._rows.prepare(request, _USUAL_IN_RADIUS)
+        return snapshot.within(request, checked_radii(radius, len(request.queries)), bool(sort))
+
+    def with_rows(self, X: Any, n_jobs: int | None) -> Self:
+        """A copy with the rows of `X` added, in amortised constant time a row."""
+        twin = copy.copy(self)
+        twin._rows.add(as_matrix(X, "X", self._rows.width), n_jobs)
+        return twin
+
+    def without_rows(self, rows: Array, n_jobs: int | None) -> Self:
+        """A copy without the distinct `rows`. All others keep their numbers."""
+        twin = copy.copy(self)
+        twin._rows.remove(rows, n_jobs)
+        return twin
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _rows=self._rows.branch())
@@ -325,5 +327,5 @@ def _check_k(k: int, eligible: int, queries: int) -> None:
         check_result_size(k * queries, "k times the number of queries")
 
 
-def _own_rows(searcher: Searcher, n_jobs: int | None) -> Request:
-    return Request(searcher.rows, n_jobs, frozen(np.arange(len(searcher.rows))))
+def _leaves_out(request: Request) -> bool:
+    return request.own is not None and bool((request.own >= 0).any())

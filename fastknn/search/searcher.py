@@ -53,10 +53,9 @@ class Searcher:
         shape = self._engine.describe()
         return shape if self.structure is None else f"{self.structure.algorithm}, {shape}"
 
-    def nearest(
-        self, request: Request, k: int, n_probe: int | None = None, recall: float | None = None
-    ) -> tuple[Array, Array]:
+    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
         """Distances and rows of the `k` nearest. At least `k` rows must be eligible."""
+        n_probe, recall = request.n_probe, request.recall
         if n_probe is not None and self.structure is not None:
             return self._approximately(request.n_jobs).probe(request, k, n_probe)
         if recall is not None and recall < 1 and self._repays_approximation(k):
@@ -102,15 +101,21 @@ class Searcher:
         self, engine: Engine, request: Request, goal: Nearest | Within, do: Do = do_now
     ) -> None:
         collector = self._collector(request, goal)
-        do(check_values, collector.queries, "Q")
+        do(check_values, collector.queries, request.name)
         if self.metric.lift is not None:
-            do(self.metric.check_rows, collector.queries, "Q")
+            do(self.metric.check_rows, collector.queries, request.name)
         engine.search(collector, do)
 
     def _nearest(self, engine: Engine, request: Request, k: int) -> tuple[Array, Array]:
-        queries, _, own, alive = request
+        queries, _, own, alive, *_ = request
         count = len(queries)
-        if count == 1 and own is None and alive is None and k <= _LARGEST_KEPT_K:
+        if (
+            count == 1
+            and request.name == "Q"
+            and own is None
+            and alive is None
+            and k <= _LARGEST_KEPT_K
+        ):
             return self._nearest_to_one(engine, queries, k)
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
 

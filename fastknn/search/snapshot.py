@@ -39,15 +39,31 @@ class Part(NamedTuple):
         alive[positions] = False
         return Part(self.searcher, self.numbers, frozen(alive), self.size - len(positions))
 
+    def leaving_out(self, request: Request) -> Request:
+        """`request` with its `own` rows as positions here, and by default as its queries."""
+        rows = self.searcher.rows
+        if request.own is None:
+            return request._replace(queries=rows, own=np.arange(len(rows)))
+        own = self.locate(request.own)
+        if request.queries is not None:
+            return request._replace(own=own)
+        if (own < 0).any():
+            raise ValueError(f"row {request.own[own.argmin()]} is not in the index")
+        return request._replace(queries=rows[own], own=own)
+
     def positions(self, numbers: Array) -> Array:
         """Where the live rows among `numbers` are stored."""
+        positions = self.locate(numbers)
+        positions = positions[positions >= 0]
+        return positions if self.alive is None else positions[self.alive[positions]]
+
+    def locate(self, numbers: Array) -> Array:
+        """Where the row with each of `numbers` is stored, or -1."""
         if isinstance(self.numbers, range):
             start, stop = self.numbers.start, self.numbers.stop
-            positions = numbers[(start <= numbers) & (numbers < stop)] - start
-        else:
-            positions = np.searchsorted(self.numbers[:-1], numbers)
-            positions = positions[self.numbers[positions] == numbers]
-        return positions if self.alive is None else positions[self.alive[positions]]
+            return np.where((start <= numbers) & (numbers < stop), numbers - start, -1)
+        positions = np.searchsorted(self.numbers[:-1], numbers)
+        return np.where(self.numbers[positions] == numbers, positions, -1)
 
 
 def live_numbers(parts: Sequence[Part]) -> Array:
@@ -132,16 +148,19 @@ class Snapshot(NamedTuple):
         tail = self.tail._replace(removed=np.concatenate([self.tail.removed, in_tail]))
         return Snapshot(indexed, tail, self.end, size, self.replan_at - len(numbers), False)
 
-    def nearest(
-        self, request: Request, k: int, n_probe: int | None, recall: float | None
-    ) -> tuple[Array, Array]:
+    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
         """As `Searcher.nearest`, with row numbers. Only the main part is searched approximately."""
+        main = self.indexed[0]
+        if self.settled:
+            answer = main.searcher.nearest(request, k)
+            return answer if self.size == self.end else (answer[0], main.numbered(answer[1]))
         distances, rows = [], []
         for part in self.parts():
             if part.size:
-                effort = (n_probe, recall) if part is self.indexed[0] else (None, None)
-                masked = Request(request.queries, request.n_jobs, None, part.alive)
-                found, positions = part.searcher.nearest(masked, min(k, part.size), *effort)
+                masked = request._replace(alive=part.alive)
+                if part is not main:
+                    masked = masked._replace(n_probe=None, recall=None)
+                found, positions = part.searcher.nearest(masked, min(k, part.size))
                 distances.append(found)
                 rows.append(part.numbered(positions))
         if len(rows) == 1:
@@ -160,7 +179,7 @@ class Snapshot(NamedTuple):
                 answers.append((distances, part.numbered(positions), offsets))
                 check_result_size(sum(len(answer[0]) for answer in answers), "radius")
         if not answers:
-            check_values(frozen(request.queries, np.float64), "Q")
+            check_values(frozen(request.queries, np.float64), request.name)
             return np.empty(0), np.empty(0, np.int64), np.zeros(len(radii) + 1, np.int64)
         return answers[0] if len(answers) == 1 else _merge_within(answers, sort)
 

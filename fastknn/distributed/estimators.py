@@ -18,11 +18,20 @@ from fastknn.distributed.blocks import (
     spans,
 )
 from fastknn.distributed.shards import Shards
-from fastknn.estimators import routing
+from fastknn.estimators.accuracy import AccuracyMixin
+from fastknn.estimators.backends import routing
+from fastknn.estimators.backends.protocol import Backend
+from fastknn.estimators.classification import TIE_BREAKS
 from fastknn.estimators.labels import as_targets
-from fastknn.estimators.scoring import AccuracyMixin
+from fastknn.estimators.public import store_parameters
+from fastknn.estimators.queries import check_k
 from fastknn.estimators.targets import with_class_weights
-from fastknn.estimators.weighting import ALL_WEIGHTLESS, check_weighting, checked_sample_weight
+from fastknn.estimators.voting.weighting import (
+    ALL_WEIGHTLESS,
+    check_option,
+    check_weighting,
+    checked_sample_weight,
+)
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import check_count, check_result_size
@@ -53,11 +62,7 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
         n_clusters: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._set(locals())
-
-    def _set(self, arguments: dict[str, Any]) -> None:
-        for name in arguments.keys() - {"self"}:
-            setattr(self, name, arguments[name])
+        store_parameters(self, locals())
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -91,12 +96,8 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
 
     def _checked(self, X: Any, n_neighbors: int | None = None) -> tuple[Any, int]:
         check_is_fitted(self)
-        k = check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        if k > self.n_samples_fit_ - (X is None):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}"
-            )
+        wanted = self.n_neighbors if n_neighbors is None else n_neighbors
+        k = check_k(wanted, self.n_samples_fit_, X is None)
         if X is None:
             return None, k
         Q = sized_matrix(X)
@@ -105,7 +106,7 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
         )
         return Q, k
 
-    def _index_builder(self) -> Callable[[Array], routing.Search]:
+    def _index_builder(self) -> Callable[[Array], Backend]:
         check_count(self.n_neighbors, "n_neighbors")
         check_n_jobs(self.n_jobs)
         metric, params = routing.effective_metric(self.metric, self.p, self.metric_params)
@@ -114,7 +115,7 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
         settings = checked_settings(self.algorithm, self.n_clusters, self.random_state)
         routing.check_metric(settings.algorithm, metric, params)
         return partial(
-            routing.build_search,
+            routing.build_backend,
             metric=metric,
             params=params,
             settings=settings,
@@ -144,16 +145,17 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
                     raise ValueError(f"{name} has shape {values.shape}, but X has {len(rows)} rows")
                 columns.append(row_blocks(values, sizes))
         shards = [
-            dask.delayed(partial(tasks.build_shard, build, read, span), pure=False)(*blocks)
+            dask.delayed(partial(tasks.build_shard, build, self.n_jobs, read, span), pure=False)(
+                *blocks
+            )
             for span, *blocks in zip(spans(sizes), *columns, strict=True)
         ]
         return Shards(shards, sizes, rows.shape[1] * rows.dtype.itemsize)
 
-    def _keep(self, X: Any, shards: Shards) -> Self:
+    def _adopt(self, X: Any, shards: Shards) -> Self:
         """Wait for `shards`, and only then become their model."""
         algorithms, voters = zip(*shards.each(tasks.engine_and_voters), strict=True)
-        shards.n_voters = sum(voters)
-        if not shards.n_voters:
+        if not any(voters):
             raise ValueError(ALL_WEIGHTLESS)
         validate_data(self, X, skip_check_array=True)
         self._shards, self.algorithms_ = shards, list(algorithms)
@@ -194,7 +196,7 @@ class NearestNeighbors(_Sharded):
         X : Dask array of shape (n_samples, n_features)
         y : ignored
         """
-        return self._keep(X, self._shard(X))
+        return self._adopt(X, self._shard(X))
 
 
 class _Predictor(_Sharded):
@@ -243,7 +245,7 @@ class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
         n_clusters: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._set(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index each chunk of rows where it lies, and wait until all are ready.
@@ -263,7 +265,7 @@ class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
         )
         totals = tasks.class_totals(shards.each(tasks.class_counts), len(y))
         class_weights = with_class_weights(totals, self.class_weight, first=True).class_weights
-        self._keep(X, shards.updated(partial(tasks.renumber, totals.classes, class_weights)))
+        self._adopt(X, shards.updated(partial(tasks.renumber, totals.classes, class_weights)))
         self.outputs_2d_ = len(totals.classes) > 1
         self.classes_: Any = totals.classes if self.outputs_2d_ else totals.classes[0]
         return self
@@ -291,8 +293,7 @@ class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
     def _nearest_wins(self) -> bool:
-        if self.tie_break not in ("lowest", "nearest"):
-            raise ValueError(f"tie_break must be 'lowest' or 'nearest', got {self.tie_break!r}")
+        check_option("tie_break", self.tie_break, TIE_BREAKS)
         return self.tie_break == "nearest"
 
 
@@ -321,7 +322,7 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
         n_clusters: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._set(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index each chunk of rows where it lies, and wait until all are ready.
@@ -335,7 +336,7 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
         """
         check_weighting(self.weights, self.bandwidth)
         y = _sized_targets(y)
-        self._keep(
+        self._adopt(
             X, self._shard(X, tasks.read_values, y, sample_weight).updated(tasks.with_voters)
         )
         self._outputs = y.shape[1:]

@@ -16,9 +16,11 @@ from dask.highlevelgraph import HighLevelGraph
 
 from fastknn.core.select import select_nearest
 from fastknn.distributed.blocks import check_length, chunk_sizes, cut, row_blocks, spans
-from fastknn.estimators.places import first_kept
-from fastknn.estimators.routing import Search
+from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.backends.protocol import Backend
 from fastknn.runtime.arrays import Array
+from fastknn.search.checks import as_matrix
+from fastknn.search.request import Request
 
 MERGED_AT_ONCE = 8
 # Limits on one block of queries: every shard gets a copy of it, and sends back its neighbours.
@@ -30,10 +32,11 @@ BLOCK_NEIGHBORS = 2**20
 class Shard:
     """Consecutive training rows, on a worker."""
 
-    index: Search
+    index: Backend
     first: int  # The global number of its first row.
+    n_jobs: int | None
     targets: Any  # `Targets`, or None without supervision.
-    voters: Search | None = None  # `index` less the rows of weight zero, if there are any.
+    voters: Backend | None = None  # `index` less the rows of weight zero, if there are any.
 
     def __sizeof__(self) -> int:
         """By this Dask knows to bring queries to the shard, and when to spill it."""
@@ -42,7 +45,7 @@ class Shard:
         return indexes + sum(c.values.nbytes for c in columns if c)
 
     @property
-    def voting_index(self) -> Search:
+    def voting_index(self) -> Backend:
         return self.index if self.voters is None else self.voters
 
 
@@ -61,13 +64,19 @@ class Neighbors(NamedTuple):
         return Neighbors(*parts)
 
 
-def _search(k: int, size: int, voting: bool, queries: Any, shard: Shard) -> Neighbors:
-    check_length(queries, size, "X")
-    index = shard.voting_index if voting else shard.index
-    if len(index):
-        distances, rows = index.query(queries, min(k, len(index)))
-    else:
-        distances, rows = np.empty((size, 0)), np.empty((size, 0), np.int64)
+def _search(
+    k: int, span: slice, leaves_out: bool, voting: bool, queries: Any, shard: Shard
+) -> Neighbors:
+    """A shard's answer to the queries in `span`: with `leaves_out`, to those training rows."""
+    check_length(queries, span.stop - span.start, "X")
+    index, own = shard.voting_index if voting else shard.index, None
+    # No block of training rows straddles two shards.
+    if leaves_out and shard.first <= span.start < shard.first + len(shard.index):
+        own = np.arange(span.start, span.stop) - shard.first
+        if index is shard.voters:
+            own[shard.targets.row_weights(own) == 0] = -1
+    request = Request(as_matrix(queries, "X"), shard.n_jobs, own, name="X")
+    distances, rows = Lookup(index, request).nearest(k)
     values = weights = None
     if targets := shard.targets:
         values = targets.y.values[rows]
@@ -80,21 +89,11 @@ def _merge(k: int, *found: Neighbors) -> Neighbors:
     fields = zip(*found, strict=True)
     joined = Neighbors._make(None if f[0] is None else np.concatenate(f, axis=1) for f in fields)
     # The shards come in row order, so among equal distances the first position is the lowest row.
-    return joined.taken(select_nearest(joined.distances, None, min(k, joined.rows.shape[1]))[1])
+    return joined.taken(select_nearest(joined.distances, None, k)[1])
 
 
 def _own_rows(span: slice, shard: Shard) -> Array:
     return shard.index.data[span]
-
-
-def _fill_places(k: int, own: slice | None, found: Neighbors) -> Neighbors:
-    """Exactly `k` places a query, none of them for its `own` row."""
-    if own is None:
-        keep = np.ones(found.rows.shape, bool)
-    else:
-        keep = found.rows != np.arange(own.start, own.stop)[:, None]
-    distances, positions = first_kept(found.distances, keep, k)
-    return found.taken(positions)._replace(distances=distances)
 
 
 class Shards:
@@ -103,7 +102,6 @@ class Shards:
     def __init__(self, shards: Sequence[Delayed], sizes: Sequence[int], row_bytes: int) -> None:
         self.persisted: Sequence[Delayed] = dask.persist(*shards)
         self.sizes, self.row_bytes = sizes, row_bytes
-        self.n_voters = sum(sizes)  # The rows that have weight.
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a fitted distributed model lives on its cluster, and cannot be pickled")
@@ -149,17 +147,13 @@ class Shards:
             for shard, parts in zip(self.persisted, cuts, strict=True)
             for span in spans(parts)
         ]
-        wanted, answers = k + (Q is None), []
-        for key, size, span in zip(keys, sizes, spans(sizes), strict=True):
-            search, merge = partial(_search, wanted, size, voting), partial(_merge, wanted)
+        answers = []
+        for key, span in zip(keys, spans(sizes), strict=True):
+            search, merge = partial(_search, k, span, Q is None, voting), partial(_merge, k)
             found = [task("search", search, key, shard.key) for shard in self.persisted]
             while len(found) > 1:
                 groups = spans(cut(len(found), MERGED_AT_ONCE))
                 found = [task("merge", merge, *found[group]) for group in groups]
-            if Q is None or k > self.n_voters:
-                found = [
-                    task("fill", partial(_fill_places, k, span if Q is None else None), *found)
-                ]
             answers.append(task("finish", finish, *found))
 
         name = f"fastknn-query-{token}"

@@ -9,12 +9,12 @@ import numpy as np
 
 from fastknn.distributed.blocks import check_length
 from fastknn.distributed.shards import Neighbors, Shard
-from fastknn.estimators.aggregation import average, class_shares, elect
-from fastknn.estimators.labels import encode_labels, merge_classes, real_targets
-from fastknn.estimators.routing import Search
+from fastknn.estimators.backends.protocol import Backend
+from fastknn.estimators.backends.voters import Voters
+from fastknn.estimators.labels import decode_labels, encode_labels, merge_classes, real_targets
 from fastknn.estimators.targets import Column, Targets, new_targets, with_classes
-from fastknn.estimators.voters import Voters
-from fastknn.estimators.weighting import Votes, weigh
+from fastknn.estimators.voting.aggregation import average, class_shares, elect
+from fastknn.estimators.voting.weighting import Votes, weigh
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import as_matrix
 
@@ -32,7 +32,8 @@ def read_values(y: Array, sample_weight: Array | None) -> Targets:
 
 
 def build_shard(
-    build: Callable[[Array], Search],
+    build: Callable[[Array], Backend],
+    n_jobs: int | None,
     read: ReadTargets | None,
     span: slice,
     X: Any,
@@ -44,7 +45,7 @@ def build_shard(
     if read:
         check_length(y, len(rows), "y")
         targets = read(y, sample_weight)
-    return Shard(build(rows), span.start, targets)
+    return Shard(build(rows), span.start, n_jobs, targets)
 
 
 def engine_and_voters(shard: Shard) -> tuple[str, int]:
@@ -53,7 +54,8 @@ def engine_and_voters(shard: Shard) -> tuple[str, int]:
 
 def with_voters(shard: Shard) -> Shard:
     """`shard`, with an index of the rows that have weight. Its class weights must be known."""
-    return dataclasses.replace(shard, voters=Voters().updated(shard.index, shard.targets).search)
+    voters = Voters().updated(shard.index, shard.targets, shard.n_jobs)
+    return dataclasses.replace(shard, voters=voters.backend)
 
 
 def class_counts(shard: Shard) -> list[tuple[Array, Array]]:
@@ -97,10 +99,7 @@ def vote(weights: Any, bandwidth: float | None, combine: Combine, found: Neighbo
 
 
 def winners(classes: list[Array], nearest_wins: bool, votes: Votes, labels: Array) -> list[Array]:
-    elected = elect(votes, labels, max(map(len, classes)), nearest_wins)
-    if elected.ndim == 1:
-        return [classes[0][elected]]
-    return [np.stack([some[elected[:, at]] for at, some in enumerate(classes)], axis=1)]
+    return [decode_labels(classes, elect(votes, labels, max(map(len, classes)), nearest_wins))]
 
 
 def shares(n_classes: list[int], votes: Votes, labels: Array) -> list[Array]:

@@ -1,5 +1,5 @@
-"""The scikit-learn estimators: they validate, call the index and aggregate.
+"""The scikit-learn estimators: they validate, look up neighbours and let them vote.
 
-`weighting`, `aggregation` and `labels` are free functions over plain arrays, so that code which
-finds neighbours in another way predicts exactly as these estimators do.
+`backends/` finds the neighbours, and `voting/` turns them into predictions. Neither knows of an
+estimator, so tuning and Dask use them too, and predict exactly as these classes do.
 """

@@ -1,13 +1,11 @@
 """What all estimators share: checking X, fitting, growing and pickling."""
 
 import contextlib
-import copy
 import numbers
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import issparse
@@ -16,20 +14,21 @@ from sklearn.neighbors import BallTree, KDTree, sort_graph_by_row_values
 from sklearn.neighbors._base import NeighborsBase as AnyNeighbors
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from fastknn.estimators import routing
-from fastknn.estimators.pairwise import PairwiseSearch
-from fastknn.estimators.routing import Search
+from fastknn.estimators.backends import routing
+from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.backends.pairwise import PairwiseScan, check_sparse_metric
+from fastknn.estimators.backends.protocol import Backend
+from fastknn.estimators.backends.voters import Voters
 from fastknn.estimators.targets import Targets, joined
 from fastknn.estimators.validation import naming_bad_column, validated
-from fastknn.estimators.voters import Voters
+from fastknn.estimators.voting.weighting import ALL_WEIGHTLESS
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import as_matrix
-from fastknn.search.index import Index
 from fastknn.search.options import check_effort, checked_radii, checked_settings
+from fastknn.search.request import Request
 
 PICKLE_VERSION = 1
 
-Result = TypeVar("Result")
 # Checks the targets of a batch, given the number of its first row.
 ReadTargets = Callable[[int], Targets]
 
@@ -37,27 +36,27 @@ ReadTargets = Callable[[int], Targets]
 class Model(NamedTuple):
     """All that was fitted. It is replaced as a whole, so a query never sees half of a change."""
 
-    search: Search
+    backend: Backend
     size: int  # The number of rows.
     targets: Any  # `Targets`, or None without supervision.
+    dense_only: bool  # Whether the backend refuses sparse rows and queries.
     cache: dict[str, Any]  # Worked out from the rest on first need.
 
-    def ask(self, method: Callable[..., Result], *args: Any) -> Result:
-        """Call a query `method` of `search`. An `Index` calls the queries Q, our users X."""
-        try:
-            return method(*args)
-        except ValueError as error:
-            if isinstance(self.search, Index):
-                error.args = (re.sub(r"\bQ\b", "X", str(error)),)
-            raise
+    def rows(self) -> Any:
+        """The training rows as one matrix, which a backend that has grown must first gather."""
+        if "rows" not in self.cache:
+            self.cache["rows"] = self.backend.data
+        return self.cache["rows"]
 
-    def voting(self) -> "Model":
-        """This model with a search that lacks the rows of weight zero: itself, if none has it."""
+    def voters(self, n_jobs: int | None) -> Backend | None:
+        """The backend without the rows of weight zero. None if there are no such rows."""
         if not self.targets.weighted:
-            return self
-        voters = self.cache.get("voters", Voters()).updated(self.search, self.targets)
+            return None
+        voters = self.cache.get("voters", Voters()).updated(self.backend, self.targets, n_jobs)
         self.cache["voters"] = voters
-        return self if voters.search is None else self._replace(search=voters.search)
+        if voters.backend is not None and not len(voters.backend):
+            raise ValueError(ALL_WEIGHTLESS)
+        return voters.backend
 
 
 class NeighborsBase(BaseEstimator):
@@ -74,6 +73,8 @@ class NeighborsBase(BaseEstimator):
     metric_params: dict[str, Any] | None
     n_jobs: int | None
     n_clusters: int | None
+    n_probe: int | None
+    recall: float | None
     random_state: Any
     n_features_in_: int
 
@@ -82,13 +83,7 @@ class NeighborsBase(BaseEstimator):
 
     @property
     def _fit_X(self) -> Any:
-        return self._fitted().search.data
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()` as the parameters."""
-        for name, value in arguments.items():
-            if value is not self:
-                setattr(self, name, value)
+        return self._fitted().backend.data
 
     def _check_settings(self) -> None:
         """Raise unless the parameters, other than the metric and the engine, are valid."""
@@ -98,7 +93,7 @@ class NeighborsBase(BaseEstimator):
                 raise ValueError(f"{name} must be an integer from 1 up, got {value!r}")
         if getattr(self, "radius", None) is not None:
             checked_radii(self.radius, 1)
-        check_effort(self.algorithm, getattr(self, "n_probe", None), getattr(self, "recall", None))
+        check_effort(self.algorithm, self.n_probe, self.recall)
         check_n_jobs(self.n_jobs)
 
     def _fitted(self) -> Model:
@@ -137,8 +132,7 @@ class NeighborsBase(BaseEstimator):
         try:
             checked = validated(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite)
         except ValueError as error:
-            if not re.search(r"\bX\b", str(error)):
-                error.args = (f"X is not valid. {error}",)
+            error.args = (f"X is not valid. {error}",)  # Not all of scikit-learn's errors name it.
             raise
         if precomputed:
             check_non_negative(checked, "precomputed distance matrix.")
@@ -147,29 +141,36 @@ class NeighborsBase(BaseEstimator):
         with naming_bad_column(X, finite == "allow-nan"):
             return as_matrix(checked, "X")
 
-    def _prepare(self, X: Any) -> tuple[Model, Any]:
-        """The model that answers a call, and its checked queries. None stays None."""
+    def _prepare(self, X: Any, voting: bool = False) -> tuple[Model, Lookup]:
+        """The model that answers a call, and the `_lookup` of its checked queries."""
         model, Q = self._fitted(), None
-        if X is self:  # The training rows, each a neighbour of itself.
-            Q = model.search.data
-        elif X is not None:
+        if X is not None:
             Q = self._checked(X)
-            if not (type(Q) is np.ndarray or isinstance(model.search, PairwiseSearch)):
+            if model.dense_only and type(Q) is not np.ndarray:
                 model = self._for_sparse_queries(model)
-        model.search.n_jobs = self.n_jobs
-        return model, Q
+        return model, self._lookup(model, Q, voting)
+
+    def _lookup(self, model: Model, Q: Any, voting: bool = False) -> Lookup:
+        """The search for `Q`: if that is None, for each training row without itself.
+
+        With `voting`, rows of weight zero are not neighbours.
+        """
+        voters, own = model.voters(self.n_jobs) if voting else None, None
+        if voters is not None and Q is None:  # The voters lack some of these queries.
+            Q, own = model.rows(), np.arange(model.size)
+            own[model.targets.row_weights(own) == 0] = -1
+        request = Request(Q, self.n_jobs, own, n_probe=self.n_probe, recall=self.recall, name="X")
+        return Lookup(model.backend if voters is None else voters, request)
 
     def _for_sparse_queries(self, model: Model) -> Model:
         if self.algorithm in routing.TREES:
             raise ValueError(f"{self.algorithm} does not take a sparse X: use algorithm='brute'")
-        routing.check_sparse_metric(self.effective_metric_)
-        if "scan" not in model.cache:
-            model.cache["scan"] = model._replace(search=self._scan_of(model.search.data), cache={})
-        return model.cache["scan"]
-
-    def _scan_of(self, rows: Any) -> PairwiseSearch:
         metric, params = self.effective_metric_, self.effective_metric_params_
-        return PairwiseSearch((rows,), metric, params, self.n_jobs)
+        check_sparse_metric(metric)
+        if "scan" not in model.cache:
+            scan = PairwiseScan((model.rows(),), metric, params)
+            model.cache["scan"] = model._replace(backend=scan, dense_only=False, cache={})
+        return model.cache["scan"]
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -189,14 +190,17 @@ class NeighborsBase(BaseEstimator):
         with self._all_or_nothing():
             self._check_settings()
             settings = checked_settings(self.algorithm, self.n_clusters, self.random_state)
-            if getattr(self, "n_probe", None) is not None:
+            if self.n_probe is not None:
                 settings = settings._replace(algorithm="kmeans")
             metric, params = routing.effective_metric(self.metric, self.p, self.metric_params)
             routing.check_metric(settings.algorithm, metric, params)
             self.effective_metric_, self.effective_metric_params_ = metric, params
             X = self._checked(X, reset=True)
-            targets = self._finish(_read(read_targets, 0, X), True) if read_targets else None
-            self._start(routing.build_search(X, metric, params, settings, self.n_jobs), targets)
+            targets = (
+                self._complete_targets(_read(read_targets, 0, X), True) if read_targets else None
+            )
+            backend = routing.build_backend(X, metric, params, settings, self.n_jobs)
+            self._start(backend, targets, issparse(X))
         return self
 
     def _partial_fit(self, X: Any, read_targets: ReadTargets | None = None) -> Self:
@@ -204,49 +208,43 @@ class NeighborsBase(BaseEstimator):
             return self._fit(X, read_targets)
         X = self._checked(X)
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            search, size, targets, cache = self._model
+            backend, size, targets, dense_only, cache = self._model
+            if dense_only and issparse(X):
+                raise ValueError("X is sparse, but the model was fitted on dense rows")
             voters = cache.get("voters", Voters())
             if read_targets and targets:
                 weightless = targets.weightless_classes()
-                targets = self._finish(joined(targets, _read(read_targets, size, X)), False)
+                targets = self._complete_targets(
+                    joined(targets, _read(read_targets, size, X)), False
+                )
                 if targets.weightless_classes() != weightless:
                     voters = Voters()
-            search = self._grown(search, X)
-            if voters.search is not None:
-                voters = voters._replace(search=self._grown(voters.search, X))
-            self._publish(Model(search, len(search), targets, {"voters": voters}))
+            backend = backend.with_rows(X, self.n_jobs)
+            if voters.backend is not None:
+                voters = voters._replace(backend=voters.backend.with_rows(X, self.n_jobs))
+            self._publish(Model(backend, len(backend), targets, dense_only, {"voters": voters}))
         return self
 
-    def _grown(self, search: Search, X: Any) -> Search:
-        """A new search, with the rows of `search` and then those of `X`."""
-        if isinstance(search, PairwiseSearch):
-            return search.grown(routing.owned(X, self.effective_metric_))
-        if issparse(X):
-            raise ValueError("X is sparse, but the model was fitted on dense rows")
-        search = copy.copy(search)
-        search.add(X)
-        return search
-
-    def _finish(self, targets: Targets, first: bool) -> Targets:
-        """A subclass's last say on all of its targets, in `fit` if `first`."""
+    def _complete_targets(self, targets: Targets, first: bool) -> Targets:
+        """Add what depends on all the targets, such as class weights. `first` means in `fit`."""
         return targets
 
-    def _start(self, search: Search, targets: Targets | None) -> None:
+    def _start(self, backend: Backend, targets: Targets | None, sparse: bool) -> None:
         # Changes take turns. A forked child gets its own lock, as it may inherit a held one.
         self._locks: dict[int, Any] = {}
-        self._publish(Model(search, len(search), targets, {}))
+        indexed = routing.is_indexed(self.effective_metric_, self.effective_metric_params_)
+        self._publish(Model(backend, len(backend), targets, indexed and not sparse, {}))
 
     def _publish(self, model: Model) -> None:
         self._model = model
-        self.n_samples_fit_, self.algorithm_ = model.size, model.search.algorithm_
+        self.n_samples_fit_, self.algorithm_ = model.size, model.backend.algorithm_
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_pickle_version": PICKLE_VERSION}
         if model := state.pop("_model", None):
             del state["_locks"]
-            search, _, targets, _ = model
-            state["_rows"] = search if isinstance(search, Index) else search.data
-            state["_targets"] = targets and targets.as_plain()
+            state["_rows"] = routing.to_pickled(model.backend)
+            state["_targets"] = model.targets and model.targets.as_plain()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -260,8 +258,9 @@ class NeighborsBase(BaseEstimator):
         rows, targets = state.pop("_rows", None), state.pop("_targets", None)
         super().__setstate__(state)
         if rows is not None:
-            search = rows if isinstance(rows, Index) else self._scan_of(rows)
-            self._start(search, targets and Targets.from_plain(targets))
+            metric, params = self.effective_metric_, self.effective_metric_params_
+            backend = routing.from_pickled(rows, metric, params)
+            self._start(backend, targets and Targets.from_plain(targets), issparse(rows))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

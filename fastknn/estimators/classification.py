@@ -10,15 +10,17 @@ from sklearn import neighbors
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators.aggregation import class_shares, elect
+from fastknn.estimators.accuracy import AccuracyMixin
 from fastknn.estimators.base import Model, NeighborsBase, can_grow
-from fastknn.estimators.labels import encode_labels
-from fastknn.estimators.public import public
-from fastknn.estimators.scoring import AccuracyMixin
-from fastknn.estimators.supervised import KNeighborsPredictor, RadiusNeighborsPredictor
+from fastknn.estimators.labels import decode_labels, encode_labels
+from fastknn.estimators.public import public, store_parameters
+from fastknn.estimators.supervised import Batch, KNeighborsPredictor, RadiusNeighborsPredictor
 from fastknn.estimators.targets import Targets, new_targets, with_class_weights, with_classes
-from fastknn.estimators.weighting import Votes
+from fastknn.estimators.voting.aggregation import class_shares, elect
+from fastknn.estimators.voting.weighting import check_option
 from fastknn.runtime.arrays import Array
+
+TIE_BREAKS = ("lowest", "nearest")
 
 
 def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: int) -> Targets:
@@ -37,19 +39,17 @@ def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: i
 
 
 class _Classifier(AccuracyMixin, NeighborsBase):
-    def _decoded(self, targets: Targets, values: Array) -> Array:
-        if values.ndim == 1:
-            return targets.classes[0].take(values)
-        pairs = zip(targets.classes, values.T, strict=True)
-        return np.stack([classes.take(column) for classes, column in pairs], axis=1)
-
-    def _winners(self, targets: Targets, votes: Votes, nearest_wins: bool = False) -> Array:
+    def _winners(
+        self, batch: Batch, nearest_wins: bool = False, distances: Array | None = None
+    ) -> Array:
+        targets = batch.model.targets
         most = max(map(len, targets.classes))
-        return elect(votes, targets.y.values, most, nearest_wins, self.n_jobs)
+        return elect(batch.votes, targets.y.values, most, nearest_wins, self.n_jobs, distances)
 
-    def _shares(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
+    def _shares(self, batch: Batch) -> list[Array]:
+        targets = batch.model.targets
         return [
-            class_shares(votes, targets.y.values, len(classes), output, self.n_jobs)
+            class_shares(batch.votes, targets.y.values, len(classes), output, self.n_jobs)
             for output, classes in enumerate(targets.classes)
         ]
 
@@ -103,6 +103,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         bandwidth: float | None = None,
+        ties: str = "first",
         class_weight: Any = None,
         tie_break: str = "lowest",
         n_clusters: int | None = None,
@@ -110,7 +111,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index a copy of the training rows.
@@ -149,7 +150,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        return self._combine(*self._prepare(X), self._labels)[0]
+        return self._predict(X, self._labels)[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, in the order of `classes_`.
@@ -163,19 +164,24 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         -------
         ndarray of shape (n_queries, n_classes), or a list with one an output
         """
-        shares = self._combine(*self._prepare(X), self._shares)
+        shares = self._predict(X, self._shares)
         return shares if self.outputs_2d_ else shares[0]
 
-    def _labels(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
-        return [self._decoded(targets, self._winners(targets, votes, self.tie_break == "nearest"))]
+    def _estimates(self, batch: Batch) -> Array:
+        distances = batch.distances if self.ties == "share" else None  # Row order must not count.
+        return self._winners(batch, self.tie_break == "nearest", distances)
+
+    def _labels(self, batch: Batch) -> list[Array]:
+        return [decode_labels(batch.model.targets.classes, self._estimates(batch))]
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.tie_break not in ("lowest", "nearest"):
-            raise ValueError(f"tie_break must be 'lowest' or 'nearest', got {self.tie_break!r}")
+        check_option("tie_break", self.tie_break, TIE_BREAKS)
 
-    def _finish(self, targets: Targets, first: bool) -> Targets:
-        return super()._finish(with_class_weights(targets, self.class_weight, first), first)
+    def _complete_targets(self, targets: Targets, first: bool) -> Targets:
+        return super()._complete_targets(
+            with_class_weights(targets, self.class_weight, first), first
+        )
 
 
 @public
@@ -227,7 +233,7 @@ class RadiusNeighborsClassifier(
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index a copy of the training rows.
@@ -251,11 +257,11 @@ class RadiusNeighborsClassifier(
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        model, Q = self._prepare(X)
+        model, lookup = self._prepare(X)
         winners, outliers = self._combine(
-            model, Q, lambda targets, _, votes: [self._winners(targets, votes), votes.is_empty]
+            model, lookup, lambda batch: [self._winners(batch), batch.votes.is_empty]
         )
-        labels = self._decoded(model.targets, winners)
+        labels = decode_labels(model.targets.classes, winners)
         if self._outlier_classes(model.targets, outliers):
             labels[outliers] = self.outlier_label_
         return labels
@@ -272,11 +278,9 @@ class RadiusNeighborsClassifier(
         -------
         ndarray of shape (n_queries, n_classes), or a list with one an output
         """
-        model, Q = self._prepare(X)
+        model, lookup = self._prepare(X)
         *shares, outliers = self._combine(
-            model,
-            Q,
-            lambda targets, span, votes: [*self._shares(targets, span, votes), votes.is_empty],
+            model, lookup, lambda batch: [*self._shares(batch), batch.votes.is_empty]
         )
         for output, is_label in enumerate(self._outlier_classes(model.targets, outliers)):
             shares[output][outliers] = is_label
@@ -302,7 +306,7 @@ class RadiusNeighborsClassifier(
                 )
         return found
 
-    def _finish(self, targets: Targets, first: bool) -> Targets:
+    def _complete_targets(self, targets: Targets, first: bool) -> Targets:
         label, classes = self.outlier_label, targets.classes
         self.outlier_label_: Any = None
         if isinstance(label, str) and label == "most_frequent":

@@ -8,16 +8,19 @@ have such equals too. A sample of the table tells the two apart.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fastknn.estimators.places import kept_neighbors
+from fastknn.estimators.backends.filtering import kept_neighbors
+from fastknn.estimators.backends.lookup import Chosen, Lookup
 from fastknn.runtime.arrays import Array
 from fastknn.search.index import Index
+from fastknn.search.request import Request
 
 # Distances and numbers of the k nearest other rows, for the rows with these ascending numbers.
 NearestOthers = Callable[[Array, int], tuple[Array, Array]]
@@ -107,15 +110,27 @@ def nearest_outside(
 
 def nearest_others_in(index: Index) -> NearestOthers:
     """The search of an index from which no row was removed."""
-    data = index.data
+    return Lookup(index, Request(None, index.n_jobs)).nearest_to
 
-    def nearest(own: Array, k: int) -> tuple[Array, Array]:
-        if len(own) == len(data) > k:
-            return index.query(None, k)
-        distances, rows = index.query(data[own], min(k + 1, len(data)))
-        return kept_neighbors(distances, rows, rows != own[:, None], k)
 
-    return nearest
+@dataclass
+class WithoutCopies(Lookup):
+    """The lookup of the training rows `own`, each without itself and its copies."""
+
+    others: NearestOthers
+    groups: Array | None
+    own: Array
+
+    @classmethod
+    def of(cls, training: Lookup, groups: Array | None, own: Array) -> Self:
+        """From the lookup of all training rows."""
+        return cls(training.backend, training.part(own).request, training.nearest_to, groups, own)
+
+    def part(self, chosen: Chosen) -> Self:
+        return replace(super().part(chosen), own=self.own[chosen])
+
+    def nearest(self, k: int) -> tuple[Array, Array]:
+        return nearest_outside(self.others, self.groups, self.own, k)
 
 
 def _batches(rows: Array, width: int) -> list[Array]:

@@ -65,6 +65,14 @@ def encode_labels(y: Any) -> tuple[list[Array], Array]:
     return all_classes, labels.reshape(values.shape)
 
 
+def decode_labels(classes: list[Array], labels: Array) -> Array:
+    """The class labels that `encode_labels` turned into these numbers."""
+    if labels.ndim == 1:
+        return classes[0].take(labels)
+    pairs = zip(classes, labels.T, strict=True)
+    return np.stack([known.take(column) for known, column in pairs], axis=1)
+
+
 def _distinct(column: Array) -> tuple[Array, Array | slice]:
     """Values, as few as is worth it and in any order, and the index that restores `column`."""
     if len(column) <= _FEW:

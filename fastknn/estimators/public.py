@@ -1,7 +1,7 @@
-"""What makes a class public: its name in pickles, and the docstring entries that it shares."""
+"""What makes a class public: its parameters, its name in pickles and its shared docstrings."""
 
 import inspect
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Public = TypeVar("Public")
 
@@ -16,7 +16,10 @@ radius : float, default=1.0
 weights : {"uniform", "distance", "gaussian"} or callable, default="uniform"
     Equal weights, 1 / d, a Gaussian of d, or a function from an array of distances to weights.
 bandwidth : float, optional
-    The standard deviation of Gaussian weights. By default it follows the k-th distance.""",
+    The standard deviation of Gaussian weights. By default it follows the k-th distance.
+ties : {"first", "share"}, default="first"
+    Of the rows tied at the k-th distance, either the first ones take the last places, or all
+    share them. Then predictions do not depend on the order of the rows.""",
     "radius_weights": """\
 weights : {"uniform", "distance"} or callable, default="uniform"
     Equal weights, 1 / d, or a function from an object array of distances to weights.""",
@@ -94,3 +97,10 @@ def public(item: Public) -> Public:
     for name, entry in _ENTRIES.items():
         item.__doc__ = item.__doc__.replace(f"{{{name}}}", entry)
     return item
+
+
+def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Store a constructor's `locals()` unchanged, as scikit-learn asks."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)

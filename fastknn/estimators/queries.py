@@ -6,19 +6,23 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
+from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.backends.pairwise import check_graph_width
 from fastknn.estimators.base import Model, NeighborsBase
-from fastknn.estimators.pairwise import kept
-from fastknn.estimators.places import kept_neighbors
-from fastknn.estimators.weighting import query_numbers
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count
-from fastknn.search.index import Index
-from fastknn.search.options import checked_radii
 from fastknn.search.radius import split
 
 
-def query_count(model: Model, Q: Any) -> int:
-    return model.size if Q is None else Q.shape[0]
+def check_k(n_neighbors: Any, n_rows: int, leaves_out: bool) -> int:
+    """`n_neighbors` as an int, if a query has so many among `n_rows` training rows."""
+    k = check_count(n_neighbors, "n_neighbors")
+    if k > n_rows - leaves_out:
+        raise ValueError(
+            f"Expected n_neighbors {'<' if leaves_out else '<='} n_samples_fit, but "
+            f"n_neighbors = {k}, n_samples_fit = {n_rows}"
+        )
+    return k
 
 
 def check_mode(mode: Any) -> None:
@@ -38,8 +42,6 @@ class KNeighborsMixin(NeighborsBase):
     """Queries for the k nearest rows."""
 
     n_neighbors: int
-    n_probe: int | None
-    recall: float | None
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -61,8 +63,8 @@ class KNeighborsMixin(NeighborsBase):
             Only if `return_distance`.
         rows : ndarray of shape (n_queries, n_neighbors)
         """
-        model, Q = self._prepare(X)
-        found = self._nearest(model, Q, self._checked_k(model, Q, n_neighbors))
+        model, lookup = self._prepare(X)
+        found = lookup.nearest(self._checked_k(model, lookup, n_neighbors))
         return found if return_distance else found[1]
 
     def kneighbors_graph(
@@ -81,27 +83,19 @@ class KNeighborsMixin(NeighborsBase):
         -------
         CSR matrix of shape (n_queries, n_samples_fit_)
         """
-        model, Q = self._prepare(X)
+        return self._nearest_graph(*self._prepare(X), n_neighbors, mode)
+
+    def _nearest_graph(self, model: Model, lookup: Lookup, k: int | None, mode: str) -> Any:
         check_mode(mode)
-        distances, rows = self._nearest(model, Q, self._checked_k(model, Q, n_neighbors))
+        distances, rows = lookup.nearest(self._checked_k(model, lookup, k))
         offsets = np.arange(0, rows.size + 1, rows.shape[1])
         return _graph(distances.ravel(), rows.ravel(), offsets, model.size, mode)
 
-    def _checked_k(self, model: Model, Q: Any, n_neighbors: int | None = None) -> int:
-        k = check_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
-        if k > model.size - (Q is None):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if Q is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, n_samples_fit = {model.size}, "
-                f"n_samples = {query_count(model, Q)}"
-            )
+    def _checked_k(self, model: Model, lookup: Lookup, k: int | None = None) -> int:
+        k = check_k(self.n_neighbors if k is None else k, model.size, lookup.leaves_out)
+        if self.effective_metric_ == "precomputed" and sparse.issparse(graph := lookup.points()):
+            check_graph_width(graph, min(k + lookup.leaves_out, len(lookup.backend)))
         return k
-
-    def _nearest(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
-        if Q is None and not isinstance(model.search, Index):
-            distances, rows = self._nearest(model, model.search.data, k + 1)
-            return kept_neighbors(distances, rows, rows != np.arange(model.size)[:, None], k)
-        return model.ask(model.search.query, Q, k, self.n_probe, self.recall)
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -135,10 +129,10 @@ class RadiusNeighborsMixin(NeighborsBase):
             Only if `return_distance`.
         rows : object array with one array a query
         """
-        model, Q = self._prepare(X)
+        _, lookup = self._prepare(X)
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
-        distances, rows, offsets = self._within(model, Q, radius, sort_results)
+        distances, rows, offsets = self._within(lookup, radius, sort_results)
         if return_distance:
             return split(distances, offsets), split(rows, offsets)
         return split(rows, offsets)
@@ -165,22 +159,13 @@ class RadiusNeighborsMixin(NeighborsBase):
         -------
         CSR matrix of shape (n_queries, n_samples_fit_)
         """
-        model, Q = self._prepare(X)
-        check_mode(mode)
-        found = self._within(model, Q, radius, sort_results and mode == "distance")
-        return _graph(*found, model.size, mode)
+        return self._radius_graph(*self._prepare(X), radius, mode, sort_results)
 
-    def _within(
-        self, model: Model, Q: Any, radius: Any, sort: bool, span: slice | None = None
-    ) -> tuple[Array, Array, Array]:
-        """Flat neighbours of the queries in `span`, or of all."""
-        search, count = model.search, query_count(model, Q)
-        radius = self.radius if radius is None else radius
-        if span is None and (Q is not None or isinstance(search, Index)):
-            return model.ask(search.query_radius_flat, Q, radius, bool(sort))
-        queries, span = search.data if Q is None else Q, span or slice(0, count)
-        radii = checked_radii(radius, count)[span]
-        found = model.ask(search.query_radius_flat, queries[span], radii, bool(sort))
-        if Q is None:
-            return kept(found[1] != span.start + query_numbers(found[2]), *found)
-        return found
+    def _radius_graph(
+        self, model: Model, lookup: Lookup, radius: Any, mode: str, sort: bool = False
+    ) -> Any:
+        check_mode(mode)
+        return _graph(*self._within(lookup, radius, sort and mode == "distance"), model.size, mode)
+
+    def _within(self, lookup: Lookup, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+        return lookup.within(self.radius if radius is None else radius, sort)

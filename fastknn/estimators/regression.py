@@ -5,23 +5,24 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators import spread
-from fastknn.estimators.aggregation import average
 from fastknn.estimators.base import Model, can_grow
-from fastknn.estimators.copies import find_copy_groups, nearest_outside
+from fastknn.estimators.copies import WithoutCopies, find_copy_groups
 from fastknn.estimators.labels import real_targets
-from fastknn.estimators.public import public
-from fastknn.estimators.queries import query_count
+from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.supervised import (
-    BATCH_NEIGHBORS,
+    Batch,
     KNeighborsPredictor,
     RadiusNeighborsPredictor,
 )
 from fastknn.estimators.targets import Targets, new_targets
-from fastknn.estimators.weighting import Votes
+from fastknn.estimators.voting import spread
+from fastknn.estimators.voting.aggregation import average
+from fastknn.estimators.voting.local_linear import line_votes
+from fastknn.estimators.voting.weighting import Votes, check_option
 from fastknn.runtime.arrays import Array
 
 CALIBRATION_ROWS = 5000  # Enough to place 90% coverage within about 0.4 points.
@@ -39,6 +40,9 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
     ----------
     {n_neighbors}
     {weights}
+    degree : {0, 1}, default=0
+        0 predicts the neighbours' weighted mean. 1 fits a ridge line through them, with the same
+        weights, and predicts its value at the query. That needs dense rows without NaN.
     {search}
     {effort}
 
@@ -56,6 +60,8 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
     [0.5]
     """
 
+    degree: int = 0  # Older pickles lack it.
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -68,12 +74,14 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         bandwidth: float | None = None,
+        ties: str = "first",
+        degree: int = 0,
         n_clusters: int | None = None,
         n_probe: int | None = None,
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index a copy of the training rows.
@@ -85,22 +93,24 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
+        self._check_degree(issparse(X))
         return self._fit(X, functools.partial(_read_values, X, y, sample_weight))
 
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, given as to `fit`. Exact answers equal those of one `fit` on all of them."""
+        self._check_degree(issparse(X))
         return self._partial_fit(X, functools.partial(_read_values, X, y, sample_weight))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The weighted mean of the neighbours' targets.
+        """The weighted mean of the neighbours' targets or, with `degree=1`, their line's value.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             The queries. None stands for each training row, left out in turn.
         return_std : bool, default=False
-            Whether to return their weighted standard deviation too.
+            Whether to return the targets' weighted standard deviation too.
 
         Returns
         -------
@@ -109,8 +119,8 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
             Only if `return_std`.
         """
         if return_std:
-            return tuple(self._combine(*self._prepare(X), self._mean_and_std))
-        return self._combine(*self._prepare(X), self._mean)[0]
+            return tuple(self._predict(X, self._estimates_and_std))
+        return self._predict(X, lambda batch: [self._estimates(batch)])[0]
 
     def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:
         """The weighted share of neighbours whose target lies from `low` to `high`, both included.
@@ -126,16 +136,15 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        model, Q = self._prepare(X)
-        shape = (query_count(model, Q), *model.targets.y.values.shape[1:])
-        low, high = spread.checked_range(low, high, shape)
+        model, lookup = self._prepare(X, voting=True)
+        y = model.targets.y.values
+        low, high = spread.checked_range(low, high, (len(lookup), *y.shape[1:]))
 
-        def combine(targets: Targets, span: slice, votes: Votes) -> list[Array]:
-            return [
-                spread.share_between(votes, targets.y.values, low[span], high[span], self.n_jobs)
-            ]
+        def combine(batch: Batch) -> list[Array]:
+            ends = low[batch.chosen], high[batch.chosen]
+            return [spread.share_between(batch.votes, y, *ends, self.n_jobs)]
 
-        return self._combine(model, Q, combine)[0]
+        return self._combine(model, lookup, combine)[0]
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
         """Weighted quantiles of the neighbours' targets, by NumPy's `inverted_cdf` rule.
@@ -152,13 +161,13 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         ndarray of shape (n_queries, n_quantiles) or (n_queries, n_quantiles, n_outputs)
             A single number as `quantiles` gives no axis for them.
         """
-        model, Q = self._prepare(X)
         levels = spread.checked_levels(quantiles)
 
-        def combine(targets: Targets, span: slice, votes: Votes) -> list[Array]:
-            return [spread.quantiles(votes, targets.y.values, levels.ravel(), self.n_jobs)]
+        def combine(batch: Batch) -> list[Array]:
+            y = batch.model.targets.y.values
+            return [spread.quantiles(batch.votes, y, levels.ravel(), self.n_jobs)]
 
-        found = self._combine(model, Q, combine)[0]
+        found = self._predict(X, combine)[0]
         return found if levels.ndim else found[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
@@ -178,49 +187,75 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         -------
         low, high : ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        model, Q = self._prepare(X)
         spread.check_coverage(coverage)
-        settings = (self.n_neighbors, self.weights, self.bandwidth, self.n_probe, self.recall)
+
+        def combine(batch: Batch) -> list[Array]:
+            calibration = self._calibration(batch.model)
+            estimates, std = self._estimates_and_std(batch)
+            half_width = calibration.factor(coverage) * (std + calibration.floor)
+            return [estimates - half_width, estimates + half_width]
+
+        low, high = self._predict(X, combine)
+        return low, high
+
+    def _calibration(self, model: Model) -> spread.Calibration:
+        """`_calibrate`, remembered until a setting that it depends on changes."""
+        names = "n_neighbors", "weights", "bandwidth", "ties", "degree", "n_probe", "recall"
+        settings = [getattr(self, name) for name in names]
         known, calibration = model.cache.get("calibration", (None, None))
         if known != settings:
             calibration = self._calibrate(model)
             model.cache["calibration"] = settings, calibration
-        factor = calibration.factor(coverage)
-        mean, std = self._combine(model, Q, self._mean_and_std)
-        reach = factor * (std + calibration.floor)
-        return mean - reach, mean + reach
+        return calibration
 
     def _calibrate(self, model: Model) -> spread.Calibration:
-        targets, k = model.targets, self._checked_k(model, None)
-        sample = voters = np.flatnonzero(targets.row_weights(np.arange(model.size)))
+        training, y = self._lookup(model, None, voting=True), model.targets.y.values
+        k = self._checked_k(model, training)
+        sample = voters = np.flatnonzero(model.targets.row_weights(np.arange(model.size)))
         if len(sample) > CALIBRATION_ROWS:
             # A fixed seed, since exact results must not depend on `random_state`.
             sample = np.sort(np.random.default_rng(0).choice(sample, CALIBRATION_ROWS, False))
-        nearest = self._leaving_one_out(model, k)
         # Too wide an interval keeps its promise, so allow for new rows that have no equals.
-        groups = find_copy_groups(nearest, voters, targets.y.values, wanted=sample, off_grid=True)
-        errors, stds = [], []
-        for own in np.array_split(sample, min(len(sample), 1 + len(sample) * k // BATCH_NEIGHBORS)):
-            distances, rows = nearest_outside(nearest, groups, own, k)
+        groups = find_copy_groups(training.nearest_to, voters, y, wanted=sample, off_grid=True)
+        lookup, errors, stds = WithoutCopies.of(training, groups, sample), [], []
+        for chosen, distances, rows in self._search(lookup, k):
             usable = ~np.isnan(distances[:, 0])  # Others have no prediction to learn from.
             if usable.any():
-                votes = self._weigh(targets, distances[usable], rows[usable])
-                mean, std = self._mean_and_std(targets, slice(None), votes)
-                errors.append(np.abs(targets.y.values[own[usable]] - mean))
+                chosen = np.arange(len(sample))[chosen][usable]
+                batch = self._weigh(model, lookup, (chosen, distances[usable], rows[usable]), k)
+                estimates, std = self._estimates_and_std(batch)
+                errors.append(np.abs(y[sample[chosen]] - estimates))
                 stds.append(std)
         if not errors:
             raise ValueError("Intervals need training rows that have neighbours with a vote")
         return spread.calibrate(np.concatenate(errors), np.concatenate(stds))
 
-    def _mean(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
-        return [average(votes, targets.y.values, self.n_jobs)]
+    def _estimates(self, batch: Batch) -> Array:
+        return average(self._final_votes(batch), batch.model.targets.y.values, self.n_jobs)
 
-    def _mean_and_std(self, targets: Targets, span: slice, votes: Votes) -> list[Array]:
-        mean = average(votes, targets.y.values, self.n_jobs)
-        return [mean, spread.deviation(votes, targets.y.values, mean, self.n_jobs)]
+    def _estimates_and_std(self, batch: Batch) -> list[Array]:
+        y = batch.model.targets.y.values
+        mean = average(batch.votes, y, self.n_jobs)
+        std = spread.deviation(batch.votes, y, mean, self.n_jobs)
+        return [self._estimates(batch) if self.degree else mean, std]
 
-    def _decoded(self, targets: Targets, values: Array) -> Array:
-        return values
+    def _final_votes(self, batch: Batch) -> Votes:
+        if self.degree == 0:
+            return batch.votes
+        rows, queries = batch.model.rows(), batch.lookup.part(batch.chosen).points()
+        self._check_degree(issparse(rows) or issparse(queries))
+        return line_votes(batch.votes, rows, queries, self.n_jobs)
+
+    def _check_degree(self, sparse: bool) -> None:
+        check_option("degree", self.degree, (0, 1))
+        if self.degree and (sparse or self.metric in ("precomputed", "nan_euclidean")):
+            cause = "a sparse X" if sparse else f"metric={self.metric!r}"
+            raise ValueError(f"degree=1 needs dense coordinates without NaN, so not {cause}")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.degree != 1
+        return tags
 
 
 @public
@@ -261,7 +296,7 @@ class RadiusNeighborsRegressor(RadiusNeighborsPredictor, neighbors.RadiusNeighbo
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index a copy of the training rows.
@@ -285,9 +320,8 @@ class RadiusNeighborsRegressor(RadiusNeighborsPredictor, neighbors.RadiusNeighbo
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        (means,) = self._combine(
-            *self._prepare(X),
-            lambda targets, _, votes: [average(votes, targets.y.values, self.n_jobs)],
+        (means,) = self._predict(
+            X, lambda batch: [average(batch.votes, batch.model.targets.y.values, self.n_jobs)]
         )
         if np.isnan(means).any():
             message = (

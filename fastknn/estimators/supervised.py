@@ -1,21 +1,42 @@
 """What classifiers and regressors share: weighted votes, batch by batch, and explaining them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
+from fastknn.estimators import batches
+from fastknn.estimators.backends.lookup import Chosen, Lookup
 from fastknn.estimators.base import Model, NeighborsBase
-from fastknn.estimators.copies import NearestOthers
-from fastknn.estimators.places import kept_neighbors
-from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, query_count
+from fastknn.estimators.batches import Found, distinct_queries, nearest_batches, tied_batches
+from fastknn.estimators.labels import decode_labels
+from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin
 from fastknn.estimators.targets import Targets
-from fastknn.estimators.weighting import ALL_WEIGHTLESS, Votes, check_weighting, weigh
+from fastknn.estimators.voting.ties import share_places
+from fastknn.estimators.voting.weighting import (
+    ALL_WEIGHTLESS,
+    Votes,
+    check_option,
+    check_weighting,
+    weigh,
+)
 from fastknn.runtime.arrays import Array, frozen
+from fastknn.search.options import checked_radii
 
-BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
+TIES = ("first", "share")
+
+
+class Batch(NamedTuple):
+    """Some of the queries of a `lookup`, with their neighbours' votes."""
+
+    model: Model
+    lookup: Lookup
+    chosen: Chosen
+    distances: Array
+    votes: Votes
+
+
+Combine = Callable[[Batch], Sequence[Array]]  # Makes arrays with one line a query.
 
 
 class Predictor(NeighborsBase):
@@ -28,23 +49,25 @@ class Predictor(NeighborsBase):
         """The targets or class numbers, under scikit-learn's name."""
         return frozen(self._fitted().targets.y.values)
 
-    def _votes(self, model: Model, Q: Any, count: int) -> Iterator[tuple[slice, Votes]]:
-        """Consecutive spans of the `count` queries, each with its votes."""
+    def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
+        """Batches that hold each query once."""
         raise NotImplementedError
 
-    def _combine(
-        self, model: Model, Q: Any, combine: Callable[[Targets, slice, Votes], Sequence[Array]]
-    ) -> Sequence[Array]:
+    def _predict(self, X: Any, combine: Combine) -> Sequence[Array]:
+        """`_combine` for the queries `X`."""
+        return self._combine(*self._prepare(X, voting=True), combine)
+
+    def _combine(self, model: Model, lookup: Lookup, combine: Combine) -> Sequence[Array]:
         """The arrays that `combine` makes of each batch, joined to one line a query."""
-        count = query_count(model, Q)
+        count = len(lookup)
         whole: list[Array] = []
-        for span, votes in self._votes(model, Q, count):
-            parts = combine(model.targets, span, votes)
-            if votes.n_queries == count:
+        for batch in self._batches(model, lookup):
+            parts = combine(batch)
+            if batch.votes.n_queries == count:
                 return parts
             whole = whole or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
             for array, part in zip(whole, parts, strict=True):
-                array[span] = part
+                array[batch.chosen] = part
         return whole
 
 
@@ -52,6 +75,7 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
     """Predicts from the weighted votes of the k nearest rows."""
 
     bandwidth: float | None
+    ties: str = "first"  # Older pickles lack it.
 
     def explain(self, X: Any) -> dict[str, Array]:
         """List the neighbours behind each prediction, as columns for `pandas.DataFrame`.
@@ -65,93 +89,84 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
         -------
         dict of arrays with one line a neighbour, nearest first within a query
             `query` and `row` are positions in `X` and in the training rows. `index` is the row's
-            label in the training frame, or its position. `share` is its part of the vote, and
-            `target` its class or value: with several outputs, an array of them.
+            label in the training frame, or its position. `share` is its weight in the prediction,
+            which `degree=1` can make negative. `target` is its class or value: with several
+            outputs, an array of them.
         """
-        model, Q = self._prepare(X)
-        targets = model.targets
-        distances, rows = self._nearest_voters(model, Q, self._checked_k(model, Q))
-        weights = self._weigh(targets, distances, rows).lines()[1]
-        found = self._decoded(targets, targets.y.values[rows.ravel()])
-        columns = {
-            "query": np.repeat(np.arange(len(rows)), rows.shape[1]),
-            "row": rows.ravel(),
-            "index": targets.names_of(rows.ravel()),
-            "distance": distances.ravel(),
-            "share": (weights / weights.sum(axis=1, keepdims=True)).ravel(),
+        model, lookup = self._prepare(X, voting=True)
+        parts = []
+        for batch in self._batches(model, lookup):
+            rows, weights = self._final_votes(batch).lines()
+            queries = np.arange(len(lookup))[batch.chosen, None].repeat(rows.shape[1], axis=1)
+            columns = queries, rows, batch.distances, weights / weights.sum(axis=1, keepdims=True)
+            parts.append([column[~np.isnan(batch.distances)] for column in columns])
+        joined = list(map(np.concatenate, zip(*parts, strict=True)))
+        order = joined[0].argsort(kind="stable")
+        queries, rows, distances, shares = (column[order] for column in joined)
+        targets, values = model.targets, model.targets.y.values[rows]
+        found = decode_labels(targets.classes, values) if targets.classes else values
+        return {
+            "query": queries,
+            "row": rows,
+            "index": targets.names_of(rows),
+            "distance": distances,
+            "share": shares,
             "target": found if found.ndim == 1 else np.fromiter(found, object, len(found)),
         }
-        known = ~np.isnan(columns["distance"])
-        return columns if known.all() else {name: part[known] for name, part in columns.items()}
 
-    def _decoded(self, targets: Targets, values: Array) -> Array:
-        """Stored targets as the user gave them."""
+    def _final_votes(self, batch: Batch) -> Votes:
+        """The votes whose weights give the prediction."""
+        return batch.votes
+
+    def _estimates(self, batch: Batch) -> Array:
+        """The predicted values, or class numbers."""
         raise NotImplementedError
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_weighting(self.weights, self.bandwidth)
+        check_option("ties", self.ties, TIES)
 
-    def _finish(self, targets: Targets, first: bool) -> Targets:
+    def _complete_targets(self, targets: Targets, first: bool) -> Targets:
         count = len(targets.y.values)
         if first and targets.weighted and not targets.row_weights(np.arange(count)).any():
             raise ValueError(ALL_WEIGHTLESS)
         return targets
 
-    def _nearest_voters(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
-        """`_nearest` among the rows that have weight. Empty places have distance NaN."""
-        voting = model.voting()
-        if voting is model:
-            return self._nearest(model, Q, k)
-        if Q is None:
-            return self._other_voters(model, np.arange(model.size), k)
-        distances, rows = self._nearest(voting, Q, min(k, _count_voters(voting)))
-        if rows.shape[1] == k:
-            return distances, rows
-        return kept_neighbors(distances, rows, np.ones(rows.shape, bool), k)
+    def _predict(self, X: Any, combine: Combine) -> Sequence[Array]:
+        model, lookup = self._prepare(X, voting=True)
+        if self.ties != "share" or len(lookup) == 1:
+            return self._combine(model, lookup, combine)
+        distinct, inverse = distinct_queries(lookup, self._query_traits(model, lookup))
+        return [part[inverse] for part in self._combine(model, lookup.part(distinct), combine)]
 
-    def _other_voters(self, model: Model, own: Array, k: int) -> tuple[Array, Array]:
-        """`_nearest_voters` of the training rows `own`, which ascend, each without itself."""
-        voting, data = model.voting(), model.search.data
-        if voting is model and len(own) == model.size > k:
-            return self._nearest(model, None, k)
-        queries = data if len(own) == model.size else data[own]
-        distances, rows = self._nearest(voting, queries, min(k + 1, _count_voters(voting)))
-        return kept_neighbors(distances, rows, rows != own[:, None], k)
+    def _query_traits(self, model: Model, lookup: Lookup) -> list[Array]:
+        """What a prediction depends on, apart from the query: the vote that is left out."""
+        if not lookup.leaves_out:
+            return []
+        return [model.targets.y.values, model.targets.row_weights(np.arange(model.size))]
 
-    def _leaving_one_out(self, model: Model, k: int) -> NearestOthers:
-        """`_other_voters` for any number of neighbours, of which only `k` have to exist."""
-        graph: Any = model.search.data if self.metric == "precomputed" else None
-        if not issparse(graph):
-            return partial(self._other_voters, model)
-        most = max(k, int(np.diff(graph.indptr).min()) - 1)
+    def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
+        k = self._checked_k(model, lookup)
+        for found in self._search(lookup, k):
+            yield self._weigh(model, lookup, found, k)
 
-        def within_graph(own: Array, count: int) -> tuple[Array, Array]:
-            distances, rows = self._other_voters(model, own, min(count, most))
-            return kept_neighbors(distances, rows, np.ones(rows.shape, bool), count)
+    def _search(self, lookup: Lookup, k: int) -> Iterator[Found]:
+        """The neighbours that `_weigh` needs for any number of places up to `k`."""
+        if self.ties == "first":
+            return nearest_batches(lookup, k)
+        check_option("ties", self.ties, TIES)
+        return tied_batches(lookup, k)
 
-        return within_graph
-
-    def _weigh(self, targets: Targets, distances: Array, rows: Array) -> Votes:
-        by_row = targets.row_weights if targets.weighted else None
-        return weigh(distances, rows, self.weights, self.bandwidth, by_row, n_jobs=self.n_jobs)
-
-    def _votes(self, model: Model, Q: Any, count: int) -> Iterator[tuple[slice, Votes]]:
-        k = self._checked_k(model, Q)
-        parts = min(count, -(-count * k // BATCH_NEIGHBORS))
-        for part in range(parts):
-            span = slice(count * part // parts, count * (part + 1) // parts)
-            if Q is None and parts > 1:
-                found = self._other_voters(model, np.arange(span.start, span.stop), k)
-            else:
-                found = self._nearest_voters(model, Q if parts == 1 else Q[span], k)
-            yield span, self._weigh(model.targets, *found)
-
-
-def _count_voters(voting: Model) -> int:
-    if not len(voting.search):
-        raise ValueError(ALL_WEIGHTLESS)
-    return len(voting.search)
+    def _weigh(self, model: Model, lookup: Lookup, found: Found, k: int) -> Batch:
+        (chosen, distances, rows), places = found, None
+        if self.ties == "share":
+            distances, places = share_places(distances, k)
+        by_row = model.targets.row_weights if model.targets.weighted else None
+        votes = weigh(
+            distances, rows, self.weights, self.bandwidth, by_row, places=places, n_jobs=self.n_jobs
+        )
+        return Batch(model, lookup, chosen, distances, votes)
 
 
 class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):
@@ -164,11 +179,14 @@ class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):
                 f"weights must be 'uniform', 'distance' or a callable, got {self.weights!r}"
             )
 
-    def _votes(self, model: Model, Q: Any, count: int) -> Iterator[tuple[slice, Votes]]:
+    def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
+        count, most = len(lookup), batches.BATCH_NEIGHBORS
+        radii = checked_radii(self.radius, count)
         # The first batch allows for every row being in range; later ones go by the one before.
-        start, size = 0, max(1, BATCH_NEIGHBORS // model.size)
+        start, size = 0, max(1, most // model.size)
         while start < count:
             span = slice(start, min(start + size, count))
-            distances, rows, offsets = self._within(model, Q, None, False, span)
-            yield span, weigh(distances, rows, self.weights, offsets=offsets, n_jobs=self.n_jobs)
-            start, size = span.stop, min(16 * size, 1 + size * BATCH_NEIGHBORS // (len(rows) + 1))
+            distances, rows, offsets = lookup.part(span).within(radii[span], False)
+            votes = weigh(distances, rows, self.weights, offsets=offsets, n_jobs=self.n_jobs)
+            yield Batch(model, lookup, span, distances, votes)
+            start, size = span.stop, min(16 * size, 1 + size * most // (len(rows) + 1))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.estimators.labels import merge_classes
-from fastknn.estimators.weighting import checked_sample_weight
+from fastknn.estimators.voting.weighting import checked_sample_weight
 from fastknn.runtime.arrays import Array
 
 

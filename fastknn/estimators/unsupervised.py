@@ -6,8 +6,9 @@ import numpy as np
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators.base import AnyNeighbors, NeighborsBase, can_grow
-from fastknn.estimators.public import public
+from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.base import AnyNeighbors, Model, NeighborsBase, can_grow
+from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, check_mode
 
 
@@ -81,7 +82,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Growing, neighbor
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
 
 @public
@@ -118,7 +119,7 @@ class KNeighborsTransformer(
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def transform(self, X: Any) -> Any:
         """The CSR graph from `X` to the training rows, each line sorted by distance.
@@ -162,7 +163,7 @@ class RadiusNeighborsTransformer(
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def transform(self, X: Any) -> Any:
         """The CSR graph from `X` to the training rows. Distances are sorted within each line."""
@@ -190,11 +191,15 @@ def _same(one: Any, other: Any) -> bool:
     return np.array_equal(one, other)
 
 
-def _queries(model: NeighborsBase, include_self: Any, mode: str) -> Any:
+def _training_lookup(
+    estimator: NeighborsBase, include_self: Any, mode: str
+) -> tuple[Model, Lookup]:
+    """`_prepare`, with the training rows as the queries."""
     if include_self not in (True, False, "auto"):
         raise ValueError(f"include_self must be True, False or 'auto', got {include_self!r}")
     included = mode == "connectivity" if include_self == "auto" else include_self
-    return model if included else None
+    model = estimator._fitted()
+    return model, estimator._lookup(model, model.backend.data if included else None)
 
 
 def kneighbors_graph(
@@ -229,7 +234,7 @@ def kneighbors_graph(
     CSR matrix of shape (n_samples, n_samples)
     """
     model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
-    return model.kneighbors_graph(_queries(model, include_self, mode), n_neighbors, mode)
+    return model._nearest_graph(*_training_lookup(model, include_self, mode), n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -264,4 +269,4 @@ def radius_neighbors_graph(
     CSR matrix of shape (n_samples, n_samples)
     """
     model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
-    return model.radius_neighbors_graph(_queries(model, include_self, mode), radius, mode)
+    return model._radius_graph(*_training_lookup(model, include_self, mode), radius, mode)

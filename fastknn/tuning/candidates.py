@@ -1,24 +1,48 @@
 """Scoring every k and weighting from one search: the first k of a longer answer are the answer."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
+from fastknn.estimators.backends.lookup import Chosen, Lookup
 from fastknn.estimators.base import Model
+from fastknn.estimators.batches import distinct_queries
 from fastknn.estimators.classification import KNeighborsClassifier
 from fastknn.estimators.regression import KNeighborsRegressor
-from fastknn.estimators.scores import sum_misses, sum_squared_errors
 from fastknn.estimators.supervised import KNeighborsPredictor
-from fastknn.estimators.weighting import weigh
+from fastknn.estimators.voting.losses import sum_misses, sum_squared_errors
+from fastknn.estimators.voting.weighting import weigh
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import checkpoint, run, thread_count
 
 # Neighbours that are scored together. Fixed, so that sums do not depend on the threads.
 _BLOCK = 2**16
+
+
+@dataclass
+class Remembered(Lookup):
+    """A lookup that has searched already, and asks its `source` only for longer lines."""
+
+    source: Lookup
+    distances: Array
+    rows: Array
+
+    def part(self, chosen: Chosen) -> Self:
+        source = self.source.part(chosen)
+        found = self.distances[chosen], self.rows[chosen]
+        return type(self)(source.backend, source.request, source, *found)
+
+    def nearest(self, k: int) -> tuple[Array, Array]:
+        if k > self.rows.shape[1]:
+            return self.source.nearest(k)
+        return self.distances[:, :k].copy(), self.rows[:, :k].copy()
 
 
 class Fold(NamedTuple):
@@ -28,49 +52,44 @@ class Fold(NamedTuple):
     X: Any
     y: Any
     sample_weight: Array | None
-    stored_train: Array  # Targets, or class numbers that hold for all folds; one column an output.
-    stored_test: Array
-    n_classes: int  # Of the output with the most.
-    neighbors: tuple[Array, Array]  # Distances and rows, for the largest k that the fold allows.
+    truth: Array  # `y` as the model stores its targets, with one column an output.
+    lookup: Remembered  # Of `X`.
+    largest_k: int
 
 
-class _Found:
-    """The neighbours of some queries, passed through an estimator in place of those queries."""
-
-    def __init__(self, distances: Array, rows: Array) -> None:
-        self.distances, self.rows, self.shape = distances, rows, rows.shape
-
-    def __getitem__(self, part: Any) -> "_Found":
-        return _Found(self.distances[part], self.rows[part])
-
-
-class _Replay(KNeighborsPredictor):
+class _Candidate(KNeighborsPredictor):
     """What a scorer is given: a real model, which has the neighbours of the test rows at hand."""
 
-    _asked: Any
-    _found: _Found
+    _fold: Fold
 
-    def _prepare(self, X: Any) -> tuple[Model, Any]:
-        return (self._fitted(), self._found) if X is self._asked else super()._prepare(X)
+    def _prepare(self, X: Any, voting: bool = False) -> tuple[Model, Lookup]:
+        if X is self._fold.X:
+            return self._fitted(), self._fold.lookup
+        return super()._prepare(X, voting)
 
-    def _nearest_voters(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
-        search = self._nearest if isinstance(Q, _Found) else super()._nearest_voters
-        return search(model, Q, k)
-
-    def _nearest(self, model: Model, Q: Any, k: int) -> tuple[Array, Array]:
-        if not isinstance(Q, _Found):
-            return super()._nearest(model, Q, k)
-        if k > Q.shape[1]:
-            raise ValueError(f"a scorer can ask for at most {Q.shape[1]} neighbours, not {k}")
-        return Q.distances[:, :k].copy(), Q.rows[:, :k].copy()
+    def _query_traits(self, model: Model, lookup: Lookup) -> list[Array]:
+        if lookup is self._fold.lookup:
+            return [self._fold.truth, _importance(self._fold)]
+        return super()._query_traits(model, lookup)
 
 
-class _ReplayClassifier(_Replay, KNeighborsClassifier):
+class _CandidateClassifier(_Candidate, KNeighborsClassifier):
     pass
 
 
-class _ReplayRegressor(_Replay, KNeighborsRegressor):
+class _CandidateRegressor(_Candidate, KNeighborsRegressor):
     pass
+
+
+def _candidate(fold: Fold, weights: Any) -> Any:
+    model: Any = _CandidateClassifier() if is_classifier(fold.model) else _CandidateRegressor()
+    vars(model).update(vars(fold.model), _fold=fold, weights=weights)
+    return model
+
+
+def _importance(fold: Fold) -> Array:
+    """Each test row's part in the score."""
+    return frozen(np.ones(len(fold.truth)) if fold.sample_weight is None else fold.sample_weight)
 
 
 def score_candidates(fold: Fold, sizes: Array, weightings: Sequence[Any], scoring: Any) -> Array:
@@ -79,27 +98,23 @@ def score_candidates(fold: Fold, sizes: Array, weightings: Sequence[Any], scorin
     A k scores NaN if the fold is too small for it.
     """
     scores = np.full((len(sizes), len(weightings)), np.nan)
-    found = _Found(*fold.neighbors)
-    usable = sizes <= found.shape[1]
+    usable = sizes <= fold.largest_k
+    models = [_candidate(fold, weights) for weights in weightings]
     own = ("accuracy",) if is_classifier(fold.model) else ("r2", "neg_mean_squared_error")
-    score = _by_kernel if scoring is None or scoring in own else _by_scorer
-    if usable.any():
-        for column, weights in enumerate(weightings):
-            scores[usable, column] = score(fold, found, sizes[usable], weights, scoring)
+    score = _by_losses if scoring is None or scoring in own else _by_scorer
+    scores[usable] = np.transpose(score(fold, models, sizes[usable], scoring))
     return scores
 
 
-def _by_scorer(fold: Fold, found: _Found, sizes: Array, weights: Any, scoring: Any) -> Array:
-    model: Any = _ReplayClassifier() if is_classifier(fold.model) else _ReplayRegressor()
-    model.__dict__.update(vars(fold.model), _asked=fold.X, _found=found, weights=weights)
+def _by_scorer(fold: Fold, models: list[Any], sizes: Array, scoring: Any) -> Array:
     scorer, scores = get_scorer(scoring), []
-    for k in sizes.tolist():
+    for model, k in itertools.product(models, sizes.tolist()):
         model.n_neighbors = k
         score = _weighted_score(scorer, model, fold)
         if np.ndim(score) or np.asarray(score).dtype.kind not in "fiub":
             raise ValueError(f"scoring must return one number, got {score!r}")
         scores.append(score)
-    return np.array(scores)
+    return np.reshape(scores, (len(models), -1))
 
 
 def _weighted_score(scorer: Any, model: Any, fold: Fold) -> Any:
@@ -113,47 +128,86 @@ def _weighted_score(scorer: Any, model: Any, fold: Fold) -> Any:
     return scorer(model, fold.X, fold.y)
 
 
-def _by_kernel(fold: Fold, found: _Found, sizes: Array, weights: Any, scoring: Any) -> Array:
-    model, count = fold.model, found.shape[0]
-    importance = frozen(np.ones(count) if fold.sample_weight is None else fold.sample_weight)
-    # Unless weights depend on k, the pass for the largest k scores all the smaller ones too.
-    by_k = callable(weights) or (weights == "gaussian" and model.bandwidth is None)
-
-    def losses(span: slice) -> Array:
-        def up_to(k: int) -> Array:
-            return _losses(fold, found[span, :k], weights, fold.stored_test[span], importance[span])
-
-        return np.array([up_to(k)[-1] for k in sizes]) if by_k else up_to(sizes.max())[sizes - 1]
-
-    length = max(1, _BLOCK // found.shape[1])
-    spans = [slice(start, start + length) for start in range(0, count, length)]
-    threads = 1 if callable(weights) else thread_count(model.n_jobs)
-    lost, total = np.sum(run(losses, spans, threads), axis=0), importance.sum()
+def _by_losses(fold: Fold, models: list[Any], sizes: Array, scoring: Any) -> Array:
+    """Accuracy, R² or the negated mean squared error, for each of the `models` and `sizes`."""
+    importance = _importance(fold)
+    total = importance.sum()
     if total == 0:
         raise ValueError("sample_weight is zero for all test rows of a split")
-    if is_classifier(model):
-        return (total - lost) / total
-    if scoring == "neg_mean_squared_error":
-        return -(lost / total).mean(axis=1)
-    return _r2(lost, fold.stored_test, importance)
-
-
-def _losses(fold: Fold, found: _Found, weights: Any, truth: Array, importance: Array) -> Array:
-    """The summed loss of each k, from 1 up to all of `found`."""
-    checkpoint()
-    model, most = fold.model, found.shape[1]
-    targets = model._fitted().targets
-    by_row = targets.row_weights if targets.weighted else None
-    votes = weigh(found.distances, found.rows, weights, model.bandwidth, by_row)
-    given = votes.rows.reshape(found.shape), votes.weights, fold.stored_train, truth, importance
-    if is_classifier(model):
-        classes = fold.n_classes
-        lost, scratch = np.zeros(most), (np.zeros(classes), np.zeros(classes, int), np.zeros(most))
-        sum_misses(*given, model.tie_break == "nearest", scratch, lost)
+    if fold.model.ties == "share" or getattr(fold.model, "degree", 0):
+        losses = _predicted_losses(fold, models, sizes, importance)
     else:
-        lost = np.zeros((most, truth.shape[1]))
-        sum_squared_errors(*given, lost)
-    return lost
+        losses = np.array([_running_losses(fold, model, sizes, importance) for model in models])
+    if is_classifier(fold.model):
+        return (total - losses[..., 0]) / total
+    if scoring == "neg_mean_squared_error":
+        return -(losses / total).mean(axis=-1)
+    return np.array([_r2(each, fold.truth, importance) for each in losses])
+
+
+def _predicted_losses(fold: Fold, models: list[Any], sizes: Array, importance: Array) -> Array:
+    """Summed losses by model, k and output, from a prediction for each model and k."""
+    lookup, truth, classifies = fold.lookup, fold.truth, is_classifier(fold.model)
+    fitted, shares = fold.model._fitted(), fold.model.ties == "share"
+    if shares:
+        distinct, inverse = distinct_queries(lookup, [truth, importance])
+        lookup, truth = lookup.part(distinct), truth[distinct]
+        importance = np.bincount(inverse, importance)
+    n_losses = 1 if classifies else truth.shape[1]
+    totals = np.zeros((len(models), len(sizes), n_losses))
+    for chosen, distances, rows in fold.model._search(lookup, int(sizes.max())):
+        queries = np.arange(len(lookup))[chosen]
+        losses = np.empty((len(models), len(queries), n_losses))
+        stale = np.arange(len(queries))
+        for turn, at in enumerate(sizes.argsort()):
+            k = int(sizes[at])
+            if shares and turn:  # While the nearest rows share all places, k changes nothing.
+                stale = np.flatnonzero(distances[:, k - 1] != distances[:, 0])
+            if len(stale):
+                width = k
+                if shares:
+                    width += int((distances[:, k:] == distances[:, [k - 1]])[stale].sum(1).max())
+                found = queries[stale], distances[stale, :width], rows[stale, :width]
+                for model, loss in zip(models, losses, strict=True):
+                    estimates = model._estimates(model._weigh(fitted, lookup, found, k))
+                    errors = estimates.reshape(len(stale), -1) - truth[queries[stale]]
+                    loss[stale] = errors.any(axis=1, keepdims=True) if classifies else errors**2
+            totals[:, at] += (losses * importance[queries, None]).sum(axis=1)
+    return totals
+
+
+def _running_losses(fold: Fold, model: Any, sizes: Array, importance: Array) -> Array:
+    """Summed losses by k and output, where each k adds one vote to those of the last."""
+    # Unless weights depend on k, the pass for the largest k scores all the smaller ones too.
+    by_k = callable(model.weights) or (model.weights == "gaussian" and model.bandwidth is None)
+
+    def losses(span: slice) -> Array:
+        up_to = partial(_losses_up_to, fold, model, span, importance[span])
+        return np.array([up_to(k)[-1] for k in sizes]) if by_k else up_to(sizes.max())[sizes - 1]
+
+    length = max(1, _BLOCK // fold.largest_k)
+    spans = [slice(start, start + length) for start in range(0, len(importance), length)]
+    threads = 1 if callable(model.weights) else thread_count(model.n_jobs)
+    return np.sum(run(losses, spans, threads), axis=0)
+
+
+def _losses_up_to(fold: Fold, model: Any, span: slice, importance: Array, most: int) -> Array:
+    """The summed losses of the test rows in `span`, for each k from 1 to `most`."""
+    checkpoint()
+    targets, truth = model._fitted().targets, fold.truth[span]
+    distances, rows = fold.lookup.distances[span, :most], fold.lookup.rows[span, :most]
+    by_row = targets.row_weights if targets.weighted else None
+    votes = weigh(distances, rows, model.weights, model.bandwidth, by_row)
+    y = frozen(targets.y.values.reshape(model.n_samples_fit_, -1))
+    given = votes.rows.reshape(rows.shape), votes.weights, y, truth, importance
+    if is_classifier(model):
+        classes, losses = max(map(len, targets.classes)), np.zeros(most)
+        scratch = np.zeros(classes), np.zeros(classes, int), np.zeros(most)
+        sum_misses(*given, model.tie_break == "nearest", *scratch, losses)
+        return losses[:, None]
+    losses = np.zeros((most, truth.shape[1]))
+    sum_squared_errors(*given, losses)
+    return losses
 
 
 def _r2(squared_errors: Array, truth: Array, importance: Array) -> Array:

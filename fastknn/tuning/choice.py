@@ -17,16 +17,17 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from fastknn.estimators.base import NeighborsBase
+from fastknn.estimators.accuracy import AccuracyMixin
+from fastknn.estimators.backends.lookup import Lookup
 from fastknn.estimators.classification import KNeighborsClassifier
-from fastknn.estimators.copies import find_copy_groups, nearest_outside
-from fastknn.estimators.public import public
+from fastknn.estimators.copies import WithoutCopies, find_copy_groups
+from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.regression import KNeighborsRegressor
-from fastknn.estimators.scoring import AccuracyMixin
-from fastknn.estimators.weighting import check_weighting
+from fastknn.estimators.targets import Targets
+from fastknn.estimators.voting.weighting import check_weighting
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.tuning.candidates import Fold, score_candidates
+from fastknn.tuning.candidates import Fold, Remembered, score_candidates
 from fastknn.tuning.progress import progress_bar
 from fastknn.tuning.splits import Split, SplitterMixin, draw_splits
 
@@ -34,15 +35,16 @@ _OWN_SETTINGS = ("n_neighbors", "weights", "cv", "scoring", "verbose")
 
 
 class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
-    _kind: Any  # The class of the model that is chosen.
-    _keep = NeighborsBase._keep
+    _model_class: Any  # The class of the model that is chosen.
     n_neighbors: Any
     weights: Any
     cv: Any
     scoring: Any
     verbose: bool
-    n_probe: int | None = None  # Pickles of format version 1 may lack these two.
+    # Older pickles may lack these settings.
+    n_probe: int | None = None
     recall: float | None = None
+    ties: str = "first"
 
     def fit(
         self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None, **params: Any
@@ -65,7 +67,7 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
             raise ValueError(f"scoring must be one name or one callable, got {self.scoring!r}")
         get_scorer(self.scoring)
         split_params = self._split_params(groups, params)
-        model = self._plain().fit(X, y, sample_weight)
+        model = self._new_model().fit(X, y, sample_weight)
         sizes = _checked_sizes(self.n_neighbors, model.n_samples_fit_)
         X, y = indexable(X, y)
         most, count = int(sizes.max()), 1
@@ -78,7 +80,7 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         scores = []
         with progress_bar("Choosing k", count, self.verbose) as advance:
             for fold in folds:
-                most = min(most, fold.neighbors[1].shape[1])
+                most = min(most, fold.largest_k)
                 scores.append(score_candidates(fold, sizes, weightings, self.scoring))
                 advance(1)
         results = _results(sizes[sizes <= most], weightings, np.stack(scores, -1)[sizes <= most])
@@ -114,9 +116,9 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         check_is_fitted(self)
         return self.best_estimator_
 
-    def _plain(self) -> Any:
+    def _new_model(self) -> Any:
         settings = self.get_params(deep=False)
-        return self._kind(1, **{n: v for n, v in settings.items() if n not in _OWN_SETTINGS})
+        return self._model_class(1, **{n: v for n, v in settings.items() if n not in _OWN_SETTINGS})
 
     def _fold(self, model: Any, X: Any, y: Any, split: Split, sizes: Array) -> Fold:
         """The fold of one split. `model` is fitted on all rows."""
@@ -124,45 +126,53 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
             train_X, test_X = (model._fit_X[rows][:, split[0]] for rows in split)
         else:
             train_X, test_X = (_safe_indexing(X, rows) for rows in split)
-        stored, weights, n_classes = _stored_targets(model)
+        targets = model._fitted().targets
+        weights = targets.sample_weight and targets.sample_weight.values
         train_y, test_y = (_safe_indexing(y, rows) for rows in split)
         train_w, test_w = (None if weights is None else weights[rows] for rows in split)
-        train_stored, test_stored = (frozen(stored[rows]) for rows in split)
-        fitted = self._plain().fit(train_X, train_y, train_w)
-        k = _largest_that_fits(sizes, len(split[0]), len(stored))
-        neighbors = fitted._nearest_voters(*fitted._prepare(test_X), k)
-        return Fold(fitted, test_X, test_y, test_w, train_stored, test_stored, n_classes, neighbors)
+        fitted = self._new_model().fit(train_X, train_y, train_w)
+        k = _largest_that_fits(sizes, len(split[0]), model.n_samples_fit_)
+        truth = _truth(targets, split[1], fitted._fitted().targets.classes)
+        lookup = _remembered(fitted, fitted._prepare(test_X, voting=True)[1], k)
+        return Fold(fitted, test_X, test_y, test_w, truth, lookup, k)
 
     def __sklearn_tags__(self) -> Any:
-        return get_tags(self._plain())
+        return get_tags(self._new_model())
 
 
 def _leave_one_out(model: Any, X: Any, y: Any, sizes: Array) -> Fold:
     """The fold that predicts each row of `model` without itself and its copies."""
-    stored, weights, n_classes = _stored_targets(model)
-    tested = np.arange(len(stored)) if weights is None else np.flatnonzero(weights)
-    k = _largest_that_fits(sizes, len(tested) - 1, len(stored))
-    nearest = model._leaving_one_out(model._fitted(), k)
-    distances, rows = nearest_outside(nearest, find_copy_groups(nearest, tested, stored), tested, k)
-    predictable = ~np.isnan(distances[:, 0])
-    if not predictable.any():
+    targets, size = model._fitted().targets, model.n_samples_fit_
+    weights = targets.sample_weight and targets.sample_weight.values
+    tested = np.arange(size) if weights is None else np.flatnonzero(weights)
+    k = _largest_that_fits(sizes, len(tested) - 1, size)
+    training = model._prepare(None, voting=True)[1]
+    groups = find_copy_groups(training.nearest_to, tested, targets.y.values)
+    lookup = _remembered(model, WithoutCopies.of(training, groups, tested), k)
+    predictable = np.flatnonzero(~np.isnan(lookup.distances[:, 0]))
+    if not len(predictable):
         raise ValueError("No row of X lies at a known distance from another")
-    if not predictable.all():
-        tested, distances, rows = tested[predictable], distances[predictable], rows[predictable]
-    if len(tested) < len(stored):
+    if len(predictable) < size:
+        tested, lookup = tested[predictable], lookup.part(predictable)
         X, y = _safe_indexing(X, tested), _safe_indexing(y, tested)
         weights = None if weights is None else weights[tested]
-    return Fold(model, X, y, weights, stored, frozen(stored[tested]), n_classes, (distances, rows))
+    return Fold(model, X, y, weights, _truth(targets, tested, targets.classes), lookup, k)
 
 
-def _stored_targets(model: Any) -> tuple[Array, Array | None, int]:
-    """The targets with one column an output, the sample weights, and the most classes of any."""
-    targets = model._fitted().targets
-    return (
-        frozen(targets.y.values.reshape(model.n_samples_fit_, -1)),
-        targets.sample_weight and targets.sample_weight.values,
-        max(map(len, targets.classes), default=0),
-    )
+def _remembered(model: Any, lookup: Lookup, k: int) -> Remembered:
+    """The one search of a fold. One more neighbour shows whether the k-th distance is tied."""
+    width = model._checked_k(model._fitted(), lookup, k) + (model.ties == "share")
+    return Remembered(lookup.backend, lookup.request, lookup, *lookup.nearest(width))
+
+
+def _truth(targets: Targets, rows: Array, classes: list[Array]) -> Array:
+    """The targets of `rows`, one column an output. Labels are positions in `classes`, or -1."""
+    truth = targets.y.values[rows].reshape(len(rows), -1)
+    for output, (every, known) in enumerate(zip(targets.classes, classes, strict=True)):
+        positions = np.full(len(every), -1)
+        positions[every.searchsorted(known)] = np.arange(len(known))
+        truth[:, output] = positions[truth[:, output]]
+    return frozen(truth)
 
 
 def _largest_that_fits(sizes: Array, n_train: int, n_samples: int) -> int:
@@ -235,7 +245,7 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
         A scikit-learn scorer. By default accuracy.
     verbose : bool, default=False
         Whether to show a progress bar.
-    bandwidth, tie_break
+    bandwidth, ties, class_weight, tie_break
         As for `KNeighborsClassifier`. They hold for every candidate.
     {search}
     {effort}
@@ -252,7 +262,8 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
     {'n_neighbors': 1, 'weights': 'uniform'}
     """
 
-    _kind = KNeighborsClassifier
+    _model_class = KNeighborsClassifier
+    class_weight: Any = None  # Older pickles lack it.
 
     def __init__(
         self,
@@ -263,6 +274,8 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
         *,
         verbose: bool = False,
         bandwidth: float | None = None,
+        ties: str = "first",
+        class_weight: Any = None,
         tie_break: str = "lowest",
         algorithm: str = "auto",
         leaf_size: int = 30,
@@ -275,7 +288,7 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def predict(self, X: Any) -> Array:
         """The class with the heaviest vote, from `best_estimator_`."""
@@ -297,7 +310,7 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
         A scikit-learn scorer. By default R².
     verbose : bool, default=False
         Whether to show a progress bar.
-    bandwidth
+    bandwidth, ties, degree
         As for `KNeighborsRegressor`. They hold for every candidate.
     {search}
     {effort}
@@ -314,7 +327,8 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
     {'n_neighbors': 2, 'weights': 'uniform'}
     """
 
-    _kind = KNeighborsRegressor
+    _model_class = KNeighborsRegressor
+    degree: int = 0  # Older pickles lack it.
 
     def __init__(
         self,
@@ -325,6 +339,8 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
         *,
         verbose: bool = False,
         bandwidth: float | None = None,
+        ties: str = "first",
+        degree: int = 0,
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: Any = "minkowski",
@@ -336,10 +352,10 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
         recall: float | None = None,
         random_state: Any = 0,
     ) -> None:
-        self._keep(locals())
+        store_parameters(self, locals())
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The weighted mean of the neighbours' targets, from `best_estimator_`."""
+        """The neighbours' weighted mean, or their line's value, from `best_estimator_`."""
         return self._best().predict(X, return_std)
 
     def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:

@@ -102,16 +102,18 @@ def condense(
     rows = checked_rows(X, "X", n_jobs, copy=False)
     classes = _class_numbers(y, len(rows))
     kept = np.zeros(len(rows), bool)
-    nearest, reach = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
+    nearest, nearest_distance = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
     wrong, groups = np.arange(len(rows)), classes
     while len(wrong):
         added = np.sort(wrong[_most_central(rows[wrong], groups)])
         kept[added] = True
         index = Index(rows[added], metric, metric_params, n_jobs=n_jobs)
         distances, places = (found[:, 0] for found in index.query(rows, 1))
-        closer = (distances < reach) | ((distances == reach) & (added[places] < nearest))
-        nearest[closer], reach[closer] = added[places[closer]], distances[closer]
-        wrong = np.flatnonzero((classes[nearest] != classes) & (reach > 0) & ~kept)
+        closer = (distances < nearest_distance) | (
+            (distances == nearest_distance) & (added[places] < nearest)
+        )
+        nearest[closer], nearest_distance[closer] = added[places[closer]], distances[closer]
+        wrong = np.flatnonzero((classes[nearest] != classes) & (nearest_distance > 0) & ~kept)
         groups = nearest[wrong]
     return np.flatnonzero(kept)
 

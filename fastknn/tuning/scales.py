@@ -23,6 +23,7 @@ from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import check_n_jobs, thread_count
 from fastknn.search.checks import check_count
+from fastknn.search.options import seed_of
 from fastknn.tuning.objective import Objective, sampled_splits
 from fastknn.tuning.optimisers import Problem, anneal, evolve
 from fastknn.tuning.progress import progress_bar
@@ -164,12 +165,12 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
         self._check_settings()
         split_params = self._split_params(groups, params)
         draft = copy.copy(self)  # So that a failed refit changes nothing.
+        if isinstance(y, list | tuple):
+            y = as_targets(y)  # So that NaN does not become text.
         X, y = validated(
             draft,
             X,
-            as_targets(y)
-            if isinstance(y, list | tuple)
-            else y,  # So that NaN does not become text.
+            y,
             order="C",
             dtype=np.float64,
             multi_output=True,
@@ -177,10 +178,7 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
             ensure_min_samples=2,
         )
         bounds = _checked_bounds(self.bounds, X.shape[1])
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed_of(self.random_state))
         limits = self.max_train_rows, self.max_test_rows
         splits = sampled_splits(
             self.estimator, self.cv, X, y, split_params, *limits, rng, self.n_jobs

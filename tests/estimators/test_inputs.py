@@ -64,7 +64,7 @@ def test_bool_rows():
 @pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, pl.DataFrame])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_rows_keep_their_dtype(form, dtype):
-    assert NearestNeighbors().fit(form(X.astype(dtype)))._model.search.data.dtype == dtype
+    assert NearestNeighbors().fit(form(X.astype(dtype)))._model.backend.data.dtype == dtype
 
 
 @pytest.mark.parametrize("form", LABEL_FORMS.values(), ids=LABEL_FORMS)

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 import fastknn
 from fastknn import KNeighborsClassifier, NearestNeighbors
-from fastknn.estimators import pairwise
+from fastknn.estimators.backends import pairwise
 
 rng = np.random.default_rng(0)
 GRID = rng.integers(0, 4, (500, 3))
@@ -70,7 +70,7 @@ def test_ties_go_to_the_lowest_row(algorithm):
 )
 def test_indexed_metrics(metric, params):
     model = NearestNeighbors(metric=metric, p=None, metric_params=params).fit(X[20:])
-    assert isinstance(model._model.search, fastknn.Index)
+    assert isinstance(model._model.backend, fastknn.Index)
     check_against(model, X[:20], cdist(X[:20], X[20:], metric, **params), 0.9)
 
 

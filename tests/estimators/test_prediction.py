@@ -16,8 +16,8 @@ from fastknn import (
     RadiusNeighborsClassifier,
     RadiusNeighborsRegressor,
 )
-from fastknn.estimators import supervised
-from fastknn.estimators.weighting import GAUSSIAN_SHARE
+from fastknn.estimators import batches
+from fastknn.estimators.voting.weighting import GAUSSIAN_SHARE
 
 rng = np.random.default_rng(0)
 X, Q = rng.normal(size=(300, 3)), rng.normal(size=(40, 3))
@@ -159,12 +159,12 @@ def test_radius_regressor_without_neighbours():
 )
 def test_batches_change_nothing(model, y, method, arguments, queries, monkeypatch):
     expected = getattr(model.fit(X, y), method)(queries, *arguments)
-    monkeypatch.setattr(supervised, "BATCH_NEIGHBORS", 100)
+    monkeypatch.setattr(batches, "BATCH_NEIGHBORS", 100)
     assert_array_equal(getattr(model.fit(X, y), method)(queries, *arguments), expected)
 
 
 def test_each_query_can_have_its_own_range(monkeypatch):
-    monkeypatch.setattr(supervised, "BATCH_NEIGHBORS", 100)
+    monkeypatch.setattr(batches, "BATCH_NEIGHBORS", 100)
     high, model = np.arange(len(Q)), KNeighborsRegressor(K).fit(X, VALUES[:, 0])
     expected = (VALUES[ROWS, 0] <= high[:, None]).mean(axis=1)
     assert_allclose(model.predict_range_proba(Q, -np.inf, high), expected)
@@ -235,13 +235,13 @@ def test_explain(y):
 
 @pytest.mark.parametrize("effort", [{"n_probe": 2}, {"recall": 0.8}])
 def test_effort_reaches_the_index(effort, monkeypatch):
-    calls, query = [], Index.query
+    calls, query = [], Index.nearest
 
-    def spy(self, Q, k, n_probe=None, recall=None):
-        calls.append({"n_probe": n_probe, "recall": recall})
-        return query(self, Q, k, n_probe, recall)
+    def spy(self, request, k):
+        calls.append({"n_probe": request.n_probe, "recall": request.recall})
+        return query(self, request, k)
 
-    monkeypatch.setattr(Index, "query", spy)
+    monkeypatch.setattr(Index, "nearest", spy)
     model = KNeighborsClassifier(**effort).fit(X, LABELS)
     model.predict(Q), model.kneighbors_graph()
     assert calls == [{"n_probe": None, "recall": None} | effort] * 2

@@ -18,6 +18,8 @@ ESTIMATORS = [
     fastknn.RadiusNeighborsRegressor(),
     fastknn.RadiusNeighborsTransformer(),
     fastknn.KNeighborsClassifier(weights="gaussian", class_weight="balanced", tie_break="nearest"),
+    fastknn.KNeighborsClassifier(ties="share"),
+    fastknn.KNeighborsRegressor(ties="share", degree=1),
 ]
 
 

@@ -1,11 +1,11 @@
 """Scoring every k in one pass over each query's neighbours.
 
-`rows` has one line a query, nearest first, and `weights` runs beside it, flat, as in `vote`. Place
-k - 1 of the result is for the first k neighbours, summed in the order that `vote` sums them. It
+`rows` has one line a query, nearest first, and `weights` runs beside it, flat, as in `kernels`.
+Place k - 1 of the result is for the first k neighbours, summed in the order of a prediction. It
 means nothing if they all weigh zero for some query.
 """
 
-from fastknn.estimators.vote import weight_of
+from fastknn.estimators.voting.kernels import weight_of
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import kernel
 
@@ -18,14 +18,15 @@ def sum_misses(
     truth: Array,
     importance: Array,
     nearest_wins: bool,
-    scratch: tuple[Array, Array, Array],
+    tally: Array,
+    rank: Array,
+    missed: Array,
     misses: Array,
 ) -> None:
     """Add to `misses` the `importance` of each query that gets any of its `truth` wrong.
 
-    `scratch` is zeros: a float and an integer for each class, and a float for each k.
+    The scratch arrays start as zeros: `tally` and `rank` for each class, and `missed` for each k.
     """
-    tally, rank, missed = scratch
     most = rows.shape[1]
     for query in range(len(rows)):
         for output in range(labels.shape[1]):

@@ -6,8 +6,8 @@ several outputs, one column an output. Results have as many dimensions as they d
 
 import numpy as np
 
-from fastknn.estimators.vote import average_targets, elect_classes, share_classes
-from fastknn.estimators.weighting import Votes
+from fastknn.estimators.voting.kernels import average_targets, elect_classes, share_classes
+from fastknn.estimators.voting.weighting import Votes
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import run_spans
 
@@ -17,20 +17,27 @@ def _columns(values: Array, dtype: type) -> Array:
 
 
 def elect(
-    votes: Votes, labels: Array, n_classes: int, nearest_wins: bool = False, n_jobs: int | None = 1
+    votes: Votes,
+    labels: Array,
+    n_classes: int,
+    nearest_wins: bool = False,
+    n_jobs: int | None = 1,
+    distances: Array | None = None,
 ) -> Array:
     """The heaviest class of each query, or -1 where it has no neighbours.
 
     `labels` are int32 below `n_classes`. A tie goes to the lowest class, or with `nearest_wins`
-    to the tied class that has the nearest neighbour.
+    to the tied class that has the nearest neighbour. Given the neighbours' `distances`, the lowest
+    class wins among equally near ones; otherwise the lowest row does.
     """
     columns = _columns(labels, np.int32)
+    flat = None if distances is None else frozen(distances.ravel())
     winners = np.empty((votes.n_queries, columns.shape[1]), np.intp)
 
     def fill(span: slice) -> None:
         offsets, tally = votes.offsets[span.start : span.stop + 1], np.zeros(n_classes)
         elect_classes(
-            votes.rows, votes.weights, offsets, columns, nearest_wins, tally, winners[span]
+            votes.rows, votes.weights, offsets, columns, nearest_wins, flat, tally, winners[span]
         )
 
     run_spans(fill, len(winners), 15 * votes.mean_size * columns.shape[1], n_jobs)

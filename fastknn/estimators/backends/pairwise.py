@@ -1,22 +1,23 @@
 """A full scan of scikit-learn's pairwise distances, for all that `Index` does not take."""
 
-import functools
+import copy
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
-from sklearn.neighbors import VALID_METRICS
+from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 
 from fastknn.core.select import select_nearest
+from fastknn.estimators.backends.filtering import kept_flat, kept_neighbors
 from fastknn.estimators.warning_filters import keep_warning_filters
-from fastknn.estimators.weighting import query_numbers
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import checkpoint, run_spans
 from fastknn.search.checks import check_result_size
 from fastknn.search.options import checked_radii
+from fastknn.search.request import Request
 
 Part = TypeVar("Part")
 
@@ -35,69 +36,89 @@ def _stack(blocks: Any) -> Any:
     return np.concatenate(blocks)
 
 
-class PairwiseSearch:
-    """The queries of `Index` for any metric, on dense or CSR rows, which it keeps uncopied."""
+def check_sparse_metric(metric: Any) -> None:
+    if isinstance(metric, str) and metric not in VALID_METRICS_SPARSE["brute"]:
+        raise ValueError(
+            f"Metric {metric!r} not valid for sparse input. Use a callable or one of "
+            f"{sorted(VALID_METRICS_SPARSE['brute'])}."
+        )
+
+
+def check_graph_width(graph: Any, k: int) -> None:
+    """Raise unless each line of a precomputed CSR graph lists `k` neighbours."""
+    fewest = np.diff(graph.indptr).min()
+    if fewest < k:
+        raise ValueError(
+            f"{k} neighbors per samples are required, but some samples have only {fewest} in the "
+            "precomputed graph. Ask for fewer, or build the graph with more."
+        )
+
+
+class PairwiseScan:
+    """The `Backend` for any metric, on blocks of dense or CSR rows. It meets any recall."""
 
     algorithm_ = "brute"
 
-    def __init__(
-        self, blocks: tuple[Any, ...], metric: Any, params: dict[str, Any], n_jobs: int | None
-    ) -> None:
-        self._blocks, self.metric, self.params, self.n_jobs = blocks, metric, params, n_jobs
+    def __init__(self, blocks: tuple[Any, ...], metric: Any, params: dict[str, Any]) -> None:
+        self._blocks, self.metric, self.params = blocks, metric, params
         self._removed = np.empty(0, np.int64)
 
     def __len__(self) -> int:
         return sum(block.shape[0] for block in self._blocks) - len(self._removed)
 
-    @functools.cached_property
+    @property
     def data(self) -> Any:
         """All rows in one matrix, removed ones too."""
-        self._blocks = (_stack(self._blocks),)
-        return self._blocks[0]
+        self._blocks = (whole := _stack(self._blocks),)
+        return whole
 
-    def grown(self, rows: Any) -> "PairwiseSearch":
-        """A search with `rows` added. Blocks of like size merge, so each row is seldom copied."""
-        blocks = [*self._blocks, rows]
+    def with_rows(self, X: Any, n_jobs: int | None) -> Self:
+        """A scan with a copy of `X` added. Blocks of like size merge, so rows are seldom moved."""
+        blocks = [*self._blocks, self._copied(X)]
         while len(blocks) > 1 and blocks[-2].shape[0] <= 2 * blocks[-1].shape[0]:
             blocks[-2:] = [_stack(blocks[-2:])]
-        search = PairwiseSearch(tuple(blocks), self.metric, self.params, self.n_jobs)
-        search._removed = self._removed
-        return search
+        twin = copy.copy(self)
+        twin._blocks = tuple(blocks)
+        return twin
 
-    def remove(self, rows: Array) -> None:
-        """Leave these rows out of later answers. All others keep their numbers."""
-        self._removed = np.concatenate([self._removed, rows])
+    def without_rows(self, rows: Array, n_jobs: int | None) -> Self:
+        twin = copy.copy(self)
+        twin._removed = np.concatenate([self._removed, rows])
+        return twin
 
-    def query(self, Q: Any, k: int, n_probe: Any = None, recall: Any = None) -> tuple[Array, Array]:
-        """Distances and rows of each query's `k` nearest. A full scan meets any recall."""
+    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
+        Q, own = self._queries(request)
         check_result_size(k * Q.shape[0], "n_neighbors times the number of queries")
-        if self.metric == "precomputed" and sparse.issparse(Q):
-            return _nearest_in_graph(Q, k, self._removed)
+        if self._is_graph(Q):
+            return _first_entries(*self._graph_entries(Q, own), k)
         distances, rows = np.empty((Q.shape[0], k)), np.empty((Q.shape[0], k), np.int64)
 
         def scan(span: slice) -> None:
+            # A tile cannot mark a row as absent, as even NaN is a distance: so keep a spare.
             best, best_rows = distances[span, :0], rows[span, :0]
             for numbers, tile in self._tiles(Q[span]):
-                near, columns = select_nearest(tile, None, min(k, tile.shape[1]))
+                near, columns = select_nearest(tile, None, k + 1)
                 best, best_rows = np.hstack([best, near]), np.hstack([best_rows, numbers[columns]])
-                best, best_rows = select_nearest(best, best_rows, min(k, best.shape[1]))
-            distances[span], rows[span] = best, best_rows
+                best, best_rows = select_nearest(best, best_rows, k + 1)
+            others = best_rows != own[span, None]
+            distances[span], rows[span] = kept_neighbors(best, best_rows, others, k)
 
-        self._run(scan, Q.shape[0])
+        self._run(scan, Q.shape[0], request.n_jobs)
         return distances, rows
 
-    def query_radius_flat(self, Q: Any, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
-        """Distances, rows and each query's offset: nearest first if `sort`, else by row."""
+    def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+        Q, own = self._queries(request)
         radii = checked_radii(radius, Q.shape[0])
-        if self.metric == "precomputed" and sparse.issparse(Q):
-            near = (Q.data <= radii[query_numbers(Q.indptr)]) & ~np.isin(Q.indices, self._removed)
-            return kept(near, Q.data, Q.indices, Q.indptr)
+        if self._is_graph(Q):
+            distances, rows, offsets = self._graph_entries(Q, own)
+            return kept_flat(distances, rows, offsets, distances <= radii.repeat(np.diff(offsets)))
         sizes = []
 
         def scan(span: slice) -> tuple[Array, Array, Array]:
             parts = []
             for numbers, tile in self._tiles(Q[span]):
-                query, columns = np.divmod(np.flatnonzero(tile <= radii[span, None]), tile.shape[1])
+                inside = (tile <= radii[span, None]) & (numbers != own[span, None])
+                query, columns = np.divmod(np.flatnonzero(inside), tile.shape[1])
                 parts.append((tile[query, columns], numbers[columns], query))
                 sizes.append(len(query))
                 check_result_size(sum(sizes), "radius")
@@ -105,10 +126,34 @@ class PairwiseSearch:
             order = np.lexsort((distances, query) if sort else (query,))
             return distances[order], rows[order], np.bincount(query, minlength=len(tile))
 
-        distances, rows, counts = map(
-            np.concatenate, zip(*self._run(scan, len(radii)), strict=True)
-        )
+        answers = self._run(scan, len(radii), request.n_jobs)
+        distances, rows, counts = map(np.concatenate, zip(*answers, strict=True))
         return distances.astype(np.float64, copy=False), rows, np.append(0, counts.cumsum())
+
+    def _copied(self, X: Any) -> Any:
+        if not sparse.issparse(X):
+            return np.array(X, order="C")
+        check_sparse_metric(self.metric)
+        rows = X.copy()
+        if not self._is_graph(X):  # A graph stays sorted by distance.
+            rows.sum_duplicates()
+        return rows
+
+    def _queries(self, request: Request) -> tuple[Any, Array]:
+        """The queries, and for each the row to leave out, or -1."""
+        Q, own = request.queries, request.own
+        if Q is None:
+            return (self.data, np.arange(len(self))) if own is None else (self.data[own], own)
+        return Q, np.full(Q.shape[0], -1) if own is None else own
+
+    def _is_graph(self, matrix: Any) -> bool:
+        return self.metric == "precomputed" and sparse.issparse(matrix)
+
+    def _graph_entries(self, graph: Any, own: Array) -> tuple[Array, Array, Array]:
+        """The flat neighbours in a precomputed graph, less removed rows and each query's own."""
+        rows, offsets = graph.indices, graph.indptr
+        eligible = (rows != own.repeat(np.diff(offsets))) & ~np.isin(rows, self._removed)
+        return kept_flat(graph.data, rows, offsets, eligible)
 
     def _pair_work(self) -> int:
         if callable(self.metric):
@@ -117,9 +162,9 @@ class PairwiseSearch:
             return 1
         return 1 + self.data.size // self.data.shape[0]  # A sparse size counts stored values.
 
-    def _run(self, scan: Callable[[slice], Part], count: int) -> list[Part]:
+    def _run(self, scan: Callable[[slice], Part], count: int, n_jobs: int | None) -> list[Part]:
         # A Python metric holds the GIL, and need not be safe to call from two threads.
-        n_jobs = 1 if callable(self.metric) else self.n_jobs
+        n_jobs = 1 if callable(self.metric) else n_jobs
         with keep_warning_filters:
             return run_spans(scan, count, len(self) * self._pair_work(), n_jobs, _TILE_QUERIES)
 
@@ -150,32 +195,10 @@ class PairwiseSearch:
         return pairwise_distances(queries, rows, metric=metric, **self.params)
 
 
-def _nearest_in_graph(graph: Any, k: int, removed: Array) -> tuple[Array, Array]:
-    """The first `k` entries of each line of a CSR graph whose lines are sorted by distance.
-
-    Where `removed` rows leave a line short, the last places have distance NaN.
-    """
-    fewest = np.diff(graph.indptr).min()
-    if fewest < k:
-        raise ValueError(
-            f"{k} neighbors per samples are required, but some samples have only {fewest} in the "
-            "precomputed graph. Ask for fewer, or build the graph with more."
-        )
-    distances, rows, offsets = graph.data, graph.indices, graph.indptr
-    if len(removed):
-        distances, rows, offsets = kept(~np.isin(rows, removed), distances, rows, offsets)
+def _first_entries(distances: Array, rows: Array, offsets: Array, k: int) -> tuple[Array, Array]:
+    """Each query's first `k` flat neighbours. Where it has fewer, the last distances are NaN."""
     places = offsets[:-1, None] + np.arange(k)
     filled = places < offsets[1:, None]
     nearest, numbers = np.full(places.shape, np.nan), np.zeros(places.shape, np.int64)
     nearest[filled], numbers[filled] = distances[places[filled]], rows[places[filled]]
     return nearest, numbers
-
-
-def kept(keep: Array, distances: Array, rows: Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """The flat neighbours for which `keep` is true, with their new offsets."""
-    places = np.flatnonzero(keep)
-    return (
-        distances[places].astype(np.float64, copy=False),
-        rows[places].astype(np.int64, copy=False),
-        places.searchsorted(offsets),
-    )

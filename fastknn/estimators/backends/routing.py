@@ -1,4 +1,4 @@
-"""scikit-learn's rules for metrics and algorithms, and the search that each setting leads to."""
+"""scikit-learn's rules for metrics and algorithms, and the backend that each setting leads to."""
 
 import copy
 import numbers
@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.metrics import DistanceMetric
-from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
+from sklearn.neighbors import VALID_METRICS
 
 from fastknn.core.metrics import INDEXED_METRICS
-from fastknn.estimators.pairwise import PairwiseSearch
+from fastknn.estimators.backends.pairwise import PairwiseScan
+from fastknn.estimators.backends.protocol import Backend
 from fastknn.search.index import Index
 from fastknn.search.structure import Settings
-
-Search = Index | PairwiseSearch
 
 TREES = ("kd_tree", "ball_tree")
 _METRICS = {
@@ -78,29 +77,10 @@ def is_indexed(metric: Any, params: dict[str, Any]) -> bool:
     return isinstance(metric, str) and metric in INDEXED_METRICS and not params.get("p", 1) < 1
 
 
-def check_sparse_metric(metric: Any) -> None:
-    if isinstance(metric, str) and metric not in VALID_METRICS_SPARSE["brute"]:
-        raise ValueError(
-            f"Metric {metric!r} not valid for sparse input. Use a callable or one of "
-            f"{sorted(VALID_METRICS_SPARSE['brute'])}."
-        )
-
-
-def owned(X: Any, metric: Any) -> Any:
-    """A copy of checked rows for `PairwiseSearch`."""
-    if not issparse(X):
-        return np.array(X, order="C")
-    check_sparse_metric(metric)
-    rows = X.copy()
-    if metric != "precomputed":  # A graph stays sorted by distance.
-        rows.sum_duplicates()
-    return rows
-
-
-def build_search(
+def build_backend(
     X: Any, metric: Any, params: dict[str, Any], settings: Settings, n_jobs: int | None
-) -> Search:
-    """An `Index` over `X` where there can be one, and a `PairwiseSearch` otherwise."""
+) -> Backend:
+    """An `Index` over `X` where there can be one, and a `PairwiseScan` otherwise."""
     algorithm, n_clusters, seed = settings
     if metric == "precomputed" and X.shape[0] != X.shape[1]:
         raise ValueError(f"Precomputed matrix must be square, but X has shape {X.shape}")
@@ -117,5 +97,15 @@ def build_search(
     # scikit-learn's brute force reports these two faults at the first query, so leave them to it.
     deferred = missing or (metric == "haversine" and X.shape[1] != 2 and algorithm == "brute")
     if deferred or issparse(X) or not is_indexed(metric, params):
-        return PairwiseSearch((owned(X, metric),), metric, params, n_jobs)
+        return PairwiseScan((), metric, params).with_rows(X, n_jobs)
     return Index(X, metric, params, algorithm, n_clusters, n_jobs, seed)
+
+
+def to_pickled(backend: Backend) -> Any:
+    """What a pickle holds of a backend: an `Index` has a format of its own, a scan only rows."""
+    return backend if isinstance(backend, Index) else backend.data
+
+
+def from_pickled(stored: Any, metric: Any, params: dict[str, Any]) -> Backend:
+    """The backend that `to_pickled` was given."""
+    return stored if isinstance(stored, Index) else PairwiseScan((stored,), metric, params)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.estimators.weighting import Votes
+from fastknn.estimators.voting.weighting import Votes
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import run_spans
 

@@ -21,6 +21,13 @@ def weight_of(weights: Array | None, at: int) -> float:
 
 
 @helper
+def equally_near(distances: Array | None, one: int, other: int) -> bool:
+    if distances is None:
+        return False
+    return distances[one] == distances[other]
+
+
+@helper
 def unit_for(size: float) -> float:
     """A divisor that keeps sums of weights in range: 1 where possible, so that ties stay ties."""
     return 1.0 if 1e-50 < size < 1e50 else size
@@ -87,26 +94,29 @@ def elect_classes(
     offsets: Array,
     labels: Array,
     nearest_wins: bool,
+    distances: Array | None,
     tally: Array,
     winners: Array,
 ) -> None:
     """Write each query's heaviest class for each column of `labels`, or -1 with no neighbours.
 
-    A tie goes to the lowest class, or with `nearest_wins` to the class met first. `tally` is all
-    zeros before and after; only the neighbours' classes are touched, however many there are.
+    A tie goes to the lowest class, or with `nearest_wins` to the class met first: given
+    `distances`, to the lowest of those met equally near. `tally` is all zeros before and after;
+    only the neighbours' classes are touched, however many there are.
     """
     for query in range(len(offsets) - 1):
         start, stop = offsets[query], offsets[query + 1]
         for output in range(labels.shape[1]):
             for at in range(start, stop):
                 tally[labels[rows[at], output]] += weight_of(weights, at)
-            winner, most = -1, 0.0
+            winner, most, met_at = -1, 0.0, start
             for at in range(start, stop):
                 if weight_of(weights, at) > 0:
                     label = labels[rows[at], output]
                     total, tally[label] = tally[label], 0.0
-                    if total > most or (total == most and label < winner and not nearest_wins):
-                        winner, most = label, total
+                    by_class = not nearest_wins or equally_near(distances, at, met_at)
+                    if total > most or (total == most and label < winner and by_class):
+                        winner, most, met_at = label, total, at
             winners[query, output] = winner
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.estimators.vote import (
+from fastknn.estimators.voting.kernels import (
     DISTANCE,
     GAUSSIAN,
     NEGATIVE_DISTANCE,
@@ -71,6 +71,12 @@ def check_weighting(weights: Any, bandwidth: Any = None) -> None:
         raise ValueError(f"bandwidth must be None or a positive number, got {bandwidth!r}")
 
 
+def check_option(name: str, value: Any, options: tuple[Any, ...]) -> None:
+    """Raise unless the setting `name` is one of the `options`."""
+    if not (np.isscalar(value) and value in options):
+        raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, got {value!r}")
+
+
 def weigh(
     distances: Array,
     rows: Array,
@@ -79,12 +85,14 @@ def weigh(
     row_weights: Array | Callable[[Array], Array] | None = None,
     *,
     offsets: Array | None = None,
+    places: Array | None = None,
     n_jobs: int | None = 1,
 ) -> Votes:
     """Weigh neighbours by their distances, times the `row_weights` of their training rows.
 
     `distances` and `rows` have one line a query, nearest first, or are flat with `offsets`.
     `row_weights` has one value a training row, or is a function of row numbers.
+    `places` multiplies each neighbour's vote, for rows that share a place.
     A neighbour at distance NaN has no vote, and a query with no votes raises a ValueError.
     """
     # NaN sorts last in a line, and lies in no radius.
@@ -92,20 +100,22 @@ def weigh(
     if offsets is None:
         offsets = np.arange(0, rows.size + 1, rows.shape[1])
     votes = Votes(frozen(rows.ravel(), np.int64), None, frozen(offsets, np.int64))
-    if row_weights is None and weights in ("uniform", None) and not has_unknown:
+    if row_weights is None and places is None and weights in ("uniform", None) and not has_unknown:
         return votes
     check_weighting(weights, bandwidth)
-    factors = None
+    factors = None if places is None else frozen(places.ravel(), np.float64)
     if row_weights is not None:
         look_up = row_weights if callable(row_weights) else row_weights.take
-        factors = frozen(look_up(votes.rows), np.float64)
+        by_row = look_up(votes.rows)
+        factors = frozen(by_row if factors is None else by_row * factors, np.float64)
     if has_unknown:
         known = ~np.isnan(distances.ravel())
         if not known[votes.offsets[:-1]].all():
             raise ValueError(_FAULTS[NO_WEIGHT])
         factors = frozen(known if factors is None else known * factors, np.float64)
-        distances = np.fmax.accumulate(distances, axis=1)  # A callable need not expect NaN.
     if callable(weights):
+        if has_unknown:  # A callable need not expect NaN.
+            distances = np.fmax.accumulate(distances, axis=1)
         weights, factors = "uniform", _called(weights, distances, votes.offsets, factors)
     flat, found = frozen(distances.ravel(), np.float64), np.empty(rows.size)
     width, share = (0.0, GAUSSIAN_SHARE) if bandwidth is None else (float(bandwidth), 0.0)
@@ -137,14 +147,9 @@ def _called(function: Any, distances: Array, offsets: Array, factors: Array | No
     # As with exact matches under "distance", infinite weights share the whole vote.
     infinite = np.isinf(found)
     if infinite.any():
-        query = query_numbers(offsets)
+        query = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         found = np.where(np.isin(query, query[infinite]), infinite, found)
     return frozen(found if factors is None else found * factors)
-
-
-def query_numbers(offsets: Array) -> Array:
-    """The query that each of the flat neighbours belongs to."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def checked_sample_weight(sample_weight: Any, n_rows: int) -> Array:

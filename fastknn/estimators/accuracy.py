@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.estimators.labels import encode_labels, merge_classes
-from fastknn.estimators.weighting import checked_sample_weight
+from fastknn.estimators.voting.weighting import checked_sample_weight
 
 
 class AccuracyMixin:

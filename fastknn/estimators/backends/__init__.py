@@ -1,0 +1,1 @@
+"""Finding neighbours: the `Backend` protocol, the pairwise scan, and which backend to use."""

@@ -1,0 +1,52 @@
+"""Searching for a prediction's neighbours in batches, so that memory stays bounded."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.sparse import issparse
+
+from fastknn.core.duplicates import link_duplicates
+from fastknn.estimators.backends.lookup import Chosen, Lookup
+from fastknn.runtime.arrays import Array
+
+BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
+_WIDENING = 4  # How much longer each search is than the last, while its lines end in a tie.
+
+Found = tuple[Chosen, Array, Array]  # Some queries, with a line of distances and rows for each.
+
+
+def nearest_batches(lookup: Lookup, k: int) -> Iterator[Found]:
+    """The `k` nearest rows of every query."""
+    count = len(lookup)
+    parts = min(count, -(-count * k // BATCH_NEIGHBORS))
+    for part in range(parts):
+        span = slice(count * part // parts, count * (part + 1) // parts)
+        yield span, *(lookup.nearest(k) if parts == 1 else lookup.nearest_to(span, k))
+
+
+def tied_batches(lookup: Lookup, k: int) -> Iterator[Found]:
+    """Lines that go on past all rows tied at the k-th distance. Short ones come first."""
+    waiting, width, most = np.arange(len(lookup)), k + 1, max(k, len(lookup.backend))
+    while len(waiting):
+        unfinished = []
+        part = lookup if len(waiting) == len(lookup) else lookup.part(waiting)
+        for span, distances, rows in nearest_batches(part, min(width, most)):
+            done = (distances[:, -1] != distances[:, k - 1]) | (width >= most)
+            unfinished.append(waiting[span][~done])
+            if done.any():
+                yield waiting[span][done], distances[done], rows[done]
+        waiting, width = np.concatenate(unfinished), _WIDENING * width
+
+
+def distinct_queries(lookup: Lookup, traits: Sequence[Array]) -> tuple[Array, Array]:
+    """One of each set of queries that are equal, also in their `traits`; and each query's set.
+
+    Where thousands of rows tie, most queries repeat, and each set is worth answering only once.
+    """
+    points, count = lookup.points(), len(lookup)
+    if issparse(points):
+        return np.arange(count), np.arange(count)
+    columns = [np.ascontiguousarray(part).reshape(count, -1) for part in (points, *traits)]
+    higher, highest = link_duplicates(np.hstack([part.view(np.uint8) for part in columns]))
+    distinct = np.flatnonzero(higher < 0)
+    return distinct, distinct.searchsorted(highest)

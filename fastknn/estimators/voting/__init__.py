@@ -1,0 +1,1 @@
+"""From neighbours to predictions, in free functions over plain arrays."""

@@ -177,3 +177,20 @@ def test_version_1_still_loads():
     assert model.explain(query)["index"].tolist() == ["p", "q", "r"]
     model.partial_fit(query, ["a"], sample_weight=[9])
     assert model.predict(query) == ["a"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_models_from_before_ties_and_degree_still_load():
+    """fixtures/README.md says how they were made."""
+    cases = pickle.loads((Path(__file__).parent / "fixtures" / "models.pickle").read_bytes())
+    # The release that wrote them let rows of weight zero take places. Today's rule is the oracle.
+    X, Q = np.split(np.random.default_rng(0).normal(size=(16, 2)), [12])
+    weights = np.arange(12) % 3
+    distances = np.where(weights > 0, np.abs(Q[:, None] - X).sum(axis=2), np.inf)
+    rows = distances.argsort(axis=1)[:, :3]
+    cases[2][2][:] = np.average(X.sum(axis=1)[rows], axis=1, weights=weights[rows])
+    for model, queries, predicted in cases:
+        assert_allclose(model.predict(queries), predicted)
+        settings = model.get_params()
+        assert (settings["ties"], settings.get("degree", 0)) == ("first", 0)
+        assert settings.get("class_weight") is None

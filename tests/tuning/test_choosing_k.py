@@ -253,7 +253,7 @@ def test_bad_settings_raise_and_keep_the_fitted_model(settings, fit, message):
             f"check_sample_weight_equivalence_on_{form}_data": "A weight is not a repeated row."
             for form in ("dense", "sparse")
         }
-        | {"check_class_weight_classifiers": "Accuracy prefers k=1, where no weight can matter."}
+        | {"check_class_weight_classifiers": "Accuracy prefers a k too small for the weights."}
     ),
 )
 def test_scikit_learn_checks(estimator, check):

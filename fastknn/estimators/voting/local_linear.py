@@ -14,7 +14,7 @@ from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.threads import run_spans
 
 # The penalty on the slopes, counted in neighbours that lie level. docs/prediction.md says why.
-RIDGE = 0.3
+RIDGE = 3.0
 _LEAST_PENALTY = 1e-280  # Below this the neighbours lie on the query, and have no slope.
 _SPAN_VALUES = 2**17  # Neighbours' coordinates that a thread holds at a time.
 

@@ -1,6 +1,6 @@
 """Searching for a prediction's neighbours in batches, so that memory stays bounded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.sparse import issparse
@@ -11,17 +11,18 @@ from fastknn.runtime.arrays import Array
 
 BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
 _WIDENING = 4  # How much longer each search is than the last, while its lines end in a tie.
+_ALL = slice(None)
 
 Found = tuple[Chosen, Array, Array]  # Some queries, with a line of distances and rows for each.
 
 
-def nearest_batches(lookup: Lookup, k: int) -> Iterator[Found]:
+def nearest_batches(lookup: Lookup, k: int) -> Iterable[Found]:
     """The `k` nearest rows of every query."""
-    count = len(lookup)
-    parts = min(count, -(-count * k // BATCH_NEIGHBORS))
-    for part in range(parts):
-        span = slice(count * part // parts, count * (part + 1) // parts)
-        yield span, *(lookup.nearest(k) if parts == 1 else lookup.nearest_to(span, k))
+    count, size = len(lookup), BATCH_NEIGHBORS // k or 1
+    if count <= size:
+        return [(_ALL, *lookup.nearest(k))]
+    spans = (slice(start, start + size) for start in range(0, count, size))
+    return ((span, *lookup.nearest_to(span, k)) for span in spans)
 
 
 def tied_batches(lookup: Lookup, k: int) -> Iterator[Found]:

@@ -1,6 +1,6 @@
 """What classifiers and regressors share: weighted votes, batch by batch, and explaining them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,7 @@ class Predictor(NeighborsBase):
         whole: list[Array] = []
         for batch in self._batches(model, lookup):
             parts = combine(batch)
-            if batch.votes.n_queries == count:
+            if len(parts[0]) == count:
                 return parts
             whole = whole or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
             for array, part in zip(whole, parts, strict=True):
@@ -151,7 +151,7 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
         for found in self._search(lookup, k):
             yield self._weigh(model, lookup, found, k)
 
-    def _search(self, lookup: Lookup, k: int) -> Iterator[Found]:
+    def _search(self, lookup: Lookup, k: int) -> Iterable[Found]:
         """The neighbours that `_weigh` needs for any number of places up to `k`."""
         if self.ties == "first":
             return nearest_batches(lookup, k)

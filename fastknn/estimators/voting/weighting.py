@@ -1,5 +1,6 @@
 """From neighbours to weighted votes: the one weighting path."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -44,7 +45,7 @@ class Votes(NamedTuple):
     @property
     def mean_size(self) -> float:
         """The mean number of neighbours of a query."""
-        return len(self.rows) / max(1, self.n_queries)
+        return len(self.rows) / (len(self.offsets) - 1 or 1)
 
     @property
     def is_empty(self) -> Array:
@@ -95,11 +96,14 @@ def weigh(
     `places` multiplies each neighbour's vote, for rows that share a place.
     A neighbour at distance NaN has no vote, and a query with no votes raises a ValueError.
     """
-    # NaN sorts last in a line, and lies in no radius.
-    has_unknown = offsets is None and np.isnan(distances[:, -1]).any()
-    if offsets is None:
-        offsets = np.arange(0, rows.size + 1, rows.shape[1])
-    votes = Votes(frozen(rows.ravel(), np.int64), None, frozen(offsets, np.int64))
+    if offsets is not None:  # NaN lies in no radius. In a line, it sorts last.
+        offsets, has_unknown = frozen(offsets, np.int64), False
+    elif len(rows) == 1:  # For one query, each call of NumPy shows in the time.
+        offsets, has_unknown = _single_offsets(rows.size), math.isnan(distances[0, -1])
+    else:
+        offsets = frozen(np.arange(0, rows.size + 1, rows.shape[1]), np.int64)
+        has_unknown = bool(np.isnan(distances[:, -1]).any())
+    votes = Votes(frozen(rows.ravel(), np.int64), None, offsets)
     if row_weights is None and places is None and weights in ("uniform", None) and not has_unknown:
         return votes
     check_weighting(weights, bandwidth)
@@ -127,6 +131,11 @@ def weigh(
 
     run_spans(fill, votes.n_queries, 20 * votes.mean_size, n_jobs)
     return Votes(votes.rows, frozen(found), votes.offsets)
+
+
+@functools.lru_cache
+def _single_offsets(k: int) -> Array:
+    return frozen([0, k], np.int64)
 
 
 def _called(function: Any, distances: Array, offsets: Array, factors: Array | None) -> Array:

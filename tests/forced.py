@@ -2,22 +2,27 @@
 
 import numpy as np
 
-from fastknn.core.codecs.float32 import Products
+from fastknn.core.codecs.choice import INT8_BY_FEATURE, codecs_for
 from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.norms import L2
-from fastknn.core.space import embed, fit_space
-from fastknn.engines.ivf.build import cluster_cells
-from fastknn.engines.ivf.cells import default_codec
+from fastknn.core.space import fit_space
+from fastknn.engines.engine import BuildTask
+from fastknn.engines.ivf.build import kmeans_cells
+from fastknn.engines.ivf.engine import IvfEngine
 from fastknn.engines.ivf.pca import principal_axes
-from fastknn.engines.ivf.pca_prefix import make_prefix, widen
-from fastknn.runtime.arrays import frozen
+from fastknn.engines.ivf.pca_prefix import make_prefix
+from fastknn.runtime.cpu import LEVEL
 from fastknn.search.checks import checked_rows
-from fastknn.search.planner import build_structure
+from fastknn.search.planner import Settings, Structure, build_structure
 from fastknn.search.searcher import Searcher
-from fastknn.search.structure import Settings, Structure
 
-ENGINES = ["kd_tree", "ball_tree", "brute", "kmeans", "floats", "head", "head and floats", "none"]
+# Each 8-bit codec that this CPU can run, also those that it would not choose.
+INT8_CODECS = [codec for feature, codec in INT8_BY_FEATURE.items() if feature in LEVEL.features]
+CELLS = ["kmeans", "floats", "prefix", "prefix and floats"] + ["older bytes"] * (
+    len(INT8_CODECS) > 1
+)
+ENGINES = ["kd_tree", "ball_tree", "brute", *CELLS, "none"]
 
 
 def searcher(engine, X, metric="euclidean", **params):
@@ -25,21 +30,19 @@ def searcher(engine, X, metric="euclidean", **params):
     metric = resolve_metric(metric, params, rows.shape[1])
     if engine == "none":
         return Searcher(rows, metric, None)
-    if "floats" not in engine and "head" not in engine:
+    if engine not in CELLS[1:]:
         settings = Settings(engine, 9 if engine == "kmeans" else None, 0)
         return Searcher(rows, metric, build_structure(rows, metric, settings, 2))
-    rng, space, head = np.random.default_rng(0), fit_space(rows, metric), None
-    kind = default_codec(metric.norm)
+    rng, space, prefix = np.random.default_rng(0), fit_space(rows, metric), None
+    codec = codecs_for(metric.norm)[-1 if "floats" in engine else 0]
     if isinstance(metric.norm, L2):
-        kind = Products() if "floats" in engine else kind
-        if "head" in engine:
-            sample = embed(rows, metric, space)[: len(rows), : len(space.centre)]
-            axes, _ = principal_axes(frozen(sample), min(16, sample.shape[1], len(rows)), rng, 2)
-            head = make_prefix(axes, 16, "floats" not in engine, rng)
-    cells = cluster_cells(rows, metric, space, (7, kind, head), rng, 2)
-    if head is not None:
-        space = space._replace(margins=widen(space.margins, head))
-    return Searcher(rows, metric, Structure("kmeans", 0, space, NO_COPIES, cells))
+        codec = INT8_CODECS[-1] if engine == "older bytes" else codec
+        if "prefix" in engine:
+            sample = space.embed(rows)[: len(rows), : space.width]
+            axes, _ = principal_axes(sample, min(16, *sample.shape), rng, 2)
+            prefix = make_prefix(axes, 16, "floats" not in engine, rng)
+    cells = kmeans_cells(BuildTask(rows, space, None, rng, 2), 7, codec, prefix)
+    return Searcher(rows, metric, Structure(0, NO_COPIES, IvfEngine(cells)))
 
 
 def _with(X, where, value):

@@ -1,27 +1,21 @@
-"""The two steps of Lloyd's k-means."""
+"""The two steps of Lloyd's k-means, over rows that are encoded once."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.core.codecs.codec import (
-    SLAB_LINES,
-    TILE_VALUES,
-    Encoded,
-    Panel,
-    Tile,
-    encode_query,
-    prepare_slab,
-    tile_bounds,
+from fastknn.cluster.assignment import (
+    EncodedRows,
+    assign,
+    assignment_cycles,
+    encode_rows,
+    pack_centres,
 )
-from fastknn.core.formulas import sqeuclidean
-from fastknn.core.margins import Margins, prune_radius_for
+from fastknn.core.margins import Margins
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel
-from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zeros8
-from fastknn.runtime.simd.memory import item, load8, load16, on_stack, put, store
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.threads import TASK_WORK, checkpoint, divide, run, run_spans
 
 
 @kernel
@@ -35,66 +29,75 @@ def add_rows(rows: Array, labels: Array, sums: Array, first: int, stop: int) -> 
                 put(sums, target + j, item(sums, target + j) + np.float64(item(rows, source + j)))
 
 
-class Assignment(NamedTuple):
-    """Rows with their nearest centres so far."""
+class Clustering:
+    """Rows with their labels and squared distances, which do not depend on the threads.
 
-    rows: Array
-    lengths: Array  # Of their points.
-    packed_squares: Array  # The panel's `squares`, as they were packed.
-    labels: Array
-    squares: Array  # Exact, to those centres.
-    margins: Margins
-
-
-@kernel
-def encode_centres(panel: Panel, centres: Array, encoded: Encoded, count: int) -> None:
-    for centre in range(count):
-        encode_query(panel, 0, centres, centre, encoded, centre)
-
-
-@helper
-def _assign(state: Assignment, panel: Panel, row: int, label: int, square: float) -> None:
-    put(state.labels, row, label)
-    put(state.squares, row, square)
-    slack = state.margins.slack + state.margins.rounding * item(state.lengths, row)
-    reach = prune_radius_for(state.margins, math.sqrt(square), slack)
-    allowed = min(reach * reach, 2.0**110)  # Finite, and beyond any two points.
-    put(panel.squares, row, item(state.packed_squares, row) - allowed)
-
-
-@kernel
-def relabel(
-    state: Assignment, panel: Panel, centres: Array, encoded: Encoded, start: int, stop: int
-) -> None:
-    """Move each of rows start:stop to its nearest centre, or to the first of the nearest.
-
-    The rows are packed once, in order, and the centres play the queries. But here the reach belongs
-    to the row: its distance to its centre, which rules out nearly all others. Its square is taken
-    off the row's own in the panel.
+    Only the first `width` columns count. `embed` gives the points of rows and of centres, in the
+    space whose `margins` are given.
     """
-    rows, (count, width), limits = state.rows, centres.shape, on_stack(np.float32, 8)
-    needed, values = on_stack(np.int32, SLAB_LINES), on_stack(np.float32, TILE_VALUES)
-    for top in range(start, stop, TILE_ROWS):
-        block, real = top // TILE_ROWS, min(TILE_ROWS, stop - top)
-        for row in range(top, top + real):
-            label = item(state.labels, row)
-            square = sqeuclidean(rows, row * width, centres, label * width, width, centres)
-            _assign(state, panel, row, label, square)
-        put(panel.shared, 2 * block + 1, lane_min(load16(panel.squares, top)))
-        for first in range(0, count, TILE_QUERIES):
-            store(limits, 0, zeros8() - load8(encoded.squares, first))
-            tile = Tile(first, limits, needed, values)
-            prepare_slab(panel.filter, panel, (block, block + 1), encoded, tile)
-            if not tile_bounds(panel.filter, panel, block, encoded, tile):
-                continue
-            for centre in range(first, min(first + TILE_QUERIES, count)):
-                passed = load16(values, (centre - first) * TILE_ROWS) <= item(
-                    limits, centre - first
-                )
-                chosen = bits(passed & (load16(state.labels, top) != centre)) & ((1 << real) - 1)
-                while chosen:
-                    row, chosen = top + lowest_bit(chosen), chosen & (chosen - 1)
-                    square = sqeuclidean(rows, row * width, centres, centre * width, width, centres)
-                    best = item(state.squares, row)
-                    if square < best or (square == best and centre < item(state.labels, row)):
-                        _assign(state, panel, row, centre, square)
+
+    def __init__(
+        self,
+        rows: Array,
+        width: int,
+        clusters: int,
+        embed: Callable[[Array], Array],
+        margins: Margins,
+        n_jobs: int | None,
+    ) -> None:
+        self.rows, self.width, self.clusters, self.embed = rows, width, clusters, embed
+        self.labels, self.squares = np.empty(len(rows), np.int32), np.empty(len(rows))
+        self._margins, self._n_jobs = margins, n_jobs
+        work = assignment_cycles(clusters, width)
+        spans, self._threads = divide(len(rows), work, n_jobs, longest_span(work, width))
+
+        def encode(span: slice) -> tuple[slice, EncodedRows]:
+            return span, encode_rows(rows[span], embed(rows[span]), width)
+
+        self._parts = run(encode, spans, self._threads)
+
+    def assign(self, centres: Array) -> None:
+        """Give each row the nearest of the float64 `centres`."""
+        packed = pack_centres(centres, self.embed(centres), self._margins)
+
+        def label(part: tuple[slice, EncodedRows]) -> None:
+            span, encoded = part
+            assign(encoded, packed, self.labels[span], self.squares[span])
+
+        run(label, self._parts, self._threads)
+
+    def means(self, centres: Array) -> Array:
+        """The mean of each cluster's rows, or its old centre if it has none."""
+        rows, labels, clusters = self.rows, self.labels, self.clusters
+        sums, length = np.zeros(centres.shape), max(1, TASK_WORK // (self.width + 20))
+
+        # A thread sums whole clusters, in row order, so the number of threads changes nothing.
+        def add(span: slice) -> None:
+            for start in range(0, len(labels), length):
+                checkpoint()
+                add_rows(rows[start:], labels[start : start + length], sums, span.start, span.stop)
+
+        # Each thread reads every label, so narrow rows are not worth sharing out.
+        run_spans(add, clusters, len(labels) * (self.width - 8) / clusters, self._n_jobs, clusters)
+        sizes = np.bincount(labels, minlength=clusters)[:, None]
+        return np.where(sizes > 0, sums / np.maximum(sizes, 1), centres)
+
+    def is_full(self) -> bool:
+        """Whether every cluster has a row, or no row could do better in an empty one."""
+        sizes = np.bincount(self.labels, minlength=self.clusters)
+        return bool(sizes.all() or not self.squares.any())
+
+    def fill_empty(self) -> None:
+        """Move the rows that are farthest from their centres into any empty clusters."""
+        sizes = np.bincount(self.labels, minlength=self.clusters)
+        if len(empty := np.flatnonzero(sizes == 0)):
+            farthest = np.argpartition(-self.squares, len(empty) - 1)[: len(empty)]
+            for cluster, row in zip(empty, farthest, strict=True):
+                if self.squares[row] > 0 and sizes[self.labels[row]] > 1:
+                    sizes[self.labels[row]] -= 1
+                    self.labels[row] = cluster
+
+
+def longest_span(work: float, width: int) -> int:
+    """Rows to assign at once: their points stay in cache, and Ctrl-C is seen."""
+    return max(48, min(2**18 // width, int(TASK_WORK / work)))

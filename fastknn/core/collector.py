@@ -1,65 +1,111 @@
 """The collector: what every engine searches for.
 
-An engine calls `begin`, prunes with the `reach` of the query's line, and `offer`s the rows that it
-cannot rule out, until it calls `finish`. The collector measures those rows exactly, and keeps
-either the k nearest or all within a radius.
+An engine calls `begin`, prunes with the query's `prune_radius`, and `offer`s the rows that it
+cannot rule out, until it calls `finish`. The collector measures those rows exactly, and keeps the
+eligible ones that meet its goal. The goal, the metric and the rows' dtype are run-time values here,
+so they add no compiled variants of an engine.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
-from fastknn.core.topk import Lists, append, clear, full, keep_nearest, sort_between
-from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import call_at, helper, kernel, variants
-from fastknn.runtime.simd.memory import item, prefetch, put
+from fastknn.core.topk import NO_ROW, Lists, append, clear, full, keep_nearest
+from fastknn.runtime.arrays import Array, Array1, Array2
+from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.records import EMPTY, Counter, Record
+from fastknn.runtime.simd.memory import item, on_stack, prefetch, put
+
+NEAREST, WITHIN = range(2)  # The goals: the k nearest rows, or all within a radius.
+ANY_COUNT = 2**40  # The k of a radius query.
+_MEASURED_AT_ONCE = 256
 
 
-class Source(NamedTuple):
-    """The training rows, and how to measure them. Optional arrays are empty when not in use."""
+class Collector(Record):
+    """One batch of queries, and where its answers go. Optional arrays are empty when not in use."""
 
-    raw: Array  # The bytes of each row.
-    measure: int  # From `distance.measurer`.
-    params: Array
-    next_copy: Array  # Where engines hold only the lowest of equal rows: the next higher, or -1.
-    alive: Array
-
-
-class Nearest(NamedTuple):
-    """Where the k nearest rows of each query go. If fewer were offered, the last row is -1."""
-
-    k: int
-    distances: Array
-    rows: Array
-
-
-class Within(NamedTuple):
-    """A log of the rows within each query's radius. `total` counts on when the log is full."""
-
-    k: int  # Larger than any count.
-    distances: Array
-    rows: Array
-    queries: Array
-    total: Array
-    radii: Array
-
-
-class Collector(NamedTuple):
-    source: Source
+    raw_rows: Array2[np.uint8]  # The bytes of each indexed row.
+    metric_params: Array1[np.float64]
+    # Writes the distances from a query to the rows at start:stop of some ids.
+    measure: Callable[["Collector", int, Array1[np.int32], int, int, Array1[np.float64]], None]
+    next_copy: Array1[
+        np.int32
+    ]  # Where engines hold only the lowest of equal rows: the next, or -1.
+    collect: Callable[["Collector", int, int, Array1[np.int32], int, bool], None]
     margins: Margins
-    queries: Array  # In float64.
-    own: Array  # For each query, a row to leave out. Optional.
-    goal: Nearest | Within
+    is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
-    measured: Array
-    rows_for_bound: int  # Any so many points limit the answer. It is 0 if only exact distances can.
+
+    queries: Array2[np.float64] = EMPTY
+    own: Array1[np.int64] = EMPTY  # For each query, a row to leave out. Optional.
+    alive: Array1[np.bool_] = EMPTY  # For each row, whether it may be reported. Optional.
+    goal: int = NEAREST
+    k: int = 1
+    radii: Array1[np.float64] = EMPTY  # For each query, the largest distance to report. Optional.
+
+    # NEAREST writes a line for each query, padded with infinity and -1. WITHIN logs rows in any
+    # order, on one line, with the query that each belongs to; and counts on when that is full.
+    distances: Array2[np.float64] = EMPTY
+    rows: Array2[np.int64] = EMPTY
+    owners: Array1[np.int32] = EMPTY
+    counts: Array1[np.int64] = EMPTY  # By query.
+    total: Counter = 0
+
+
+# What engines call.
 
 
 @helper
-def eligible(collector: Collector, query: int, row: int) -> int:
+def begin(collector: Collector, line: int, query: int, length: float) -> None:
+    """Start a query, whose point has the given length, on a line of the lists."""
+    margins, state = collector.margins, collector.lists.states[line]
+    clear(collector.lists, line, item(collector.radii, query) if len(collector.radii) else np.inf)
+    state.slack = margins.slack + margins.rounding * length
+    state.prune_radius = prune_radius_for(margins, state.limit, state.slack)
+
+
+@helper
+def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """Measure the first `count` rows, keep those that qualify, and update the `prune_radius`."""
+    collector.collect(collector, line, query, ids, count, False)
+
+
+@helper
+def finish(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """Make a last offer, and deliver the answer."""
+    collector.collect(collector, line, query, ids, count, True)
+
+
+@helper
+def rows_for_bound(collector: Collector) -> int:
+    """Once this many rows pass a filter, the farthest of them bounds the k-th distance.
+
+    It is 0 where filtered distances give no upper bound, or where those rows may be ineligible.
+    """
+    if collector.goal == NEAREST and collector.is_tight and not len(collector.alive):
+        return collector.k + (len(collector.own) > 0)
+    return 0
+
+
+@helper
+def tighten_bound(collector: Collector, line: int, gap: float, length: float) -> None:
+    """Shorten the prune radius, as `rows_for_bound` points show gaps of at most `gap`.
+
+    They must still be offered. Their true gaps exceed that by one margin at most, and a row that
+    beats them shows at most one more. Points that may be clamped, judging by the query's `length`,
+    bound nothing.
+    """
+    state, growth = collector.lists.states[line], collector.margins.growth
+    if gap + length < CLAMP / 2:
+        radius = growth * (growth * (gap + state.slack) + state.slack)
+        state.prune_radius = min(state.prune_radius, radius)
+
+
+@helper
+def first_eligible(collector: Collector, query: int, row: int) -> int:
     """The first of `row` and its later copies that the query may report, or -1."""
-    alive, next_copy = collector.source.alive, collector.source.next_copy
+    alive, next_copy = collector.alive, collector.next_copy
     own = item(collector.own, query) if len(collector.own) else -1
     while row >= 0 and (row == own or (len(alive) > 0 and not alive[row])):
         row = item(next_copy, row) if len(next_copy) else -1
@@ -67,181 +113,111 @@ def eligible(collector: Collector, query: int, row: int) -> int:
 
 
 @helper
-def _next_copy(collector: Collector, query: int, row: int) -> int:
-    next_copy = collector.source.next_copy
-    return eligible(collector, query, np.int64(item(next_copy, row))) if len(next_copy) else -1
+def prefetch_query(collector: Collector, query: int) -> None:
+    """Start fetching what a query will soon need."""
+    prefetch(collector.queries, query * collector.queries.shape[1])
+    if collector.goal == NEAREST:
+        for at in (query * collector.k, (query + 1) * collector.k - 1):
+            prefetch(collector.distances, at)
+            prefetch(collector.rows, at)
+    else:
+        prefetch(collector.radii, query)
+        prefetch(collector.counts, query)
 
 
-def _no_limit(goal: Nearest, query: int) -> float:
-    return np.inf
+@helper
+def prefetch_rows(collector: Collector, ids: Array, count: int) -> None:
+    """Start fetching rows that will probably be offered."""
+    raw, next_copy = collector.raw_rows, collector.next_copy
+    for at in range(count):
+        prefetch(raw, item(ids, at) * raw.shape[1])
+        prefetch(raw, (item(ids, at) + 1) * raw.shape[1] - 1)
+        if len(next_copy):
+            prefetch(next_copy, item(ids, at))
 
 
-def _radius(goal: Within, query: int) -> float:
-    return goal.radii[query]
+# Behind `offer` and `finish`.
 
 
-def _trim(goal: Nearest, collector: Collector, line: int, query: int) -> None:
-    keep_nearest(collector.lists, line, goal.k, False)
+@helper
+def _next_eligible(collector: Collector, query: int, row: int) -> int:
+    next_copy = collector.next_copy
+    if not len(next_copy):
+        return -1
+    return first_eligible(collector, query, np.int64(item(next_copy, row)))
 
 
-def _log(goal: Within, collector: Collector, line: int, query: int) -> None:
-    lists, at = collector.lists, goal.total[0]
-    for entry in range(lists.states[line].count):
-        row = lists.rows[line, entry]
-        while row >= 0:
-            if at < len(goal.rows):
-                goal.distances[at], goal.rows[at] = lists.distances[line, entry], row
-                goal.queries[at] = query
-            at, row = at + 1, _next_copy(collector, query, row)
-    goal.total[0], lists.states[line].count = at, 0
+@helper
+def _log(collector: Collector, query: int, distance: float, row: int) -> None:
+    at = collector.total
+    while row >= 0:
+        if at < len(collector.owners):
+            put(collector.distances, at, distance)
+            put(collector.rows, at, row)
+            put(collector.owners, at, query)
+        at, row = at + 1, _next_eligible(collector, query, row)
+    put(collector.counts, query, item(collector.counts, query) + at - collector.total)
+    collector.total = at
 
 
 @helper
 def _add_copies(collector: Collector, line: int, query: int, k: int) -> int:
     """Put the nearest among a sorted line's rows and their copies on the spare line; return it."""
-    lists, spare = collector.lists, len(collector.lists.states) - 1
+    lists = collector.lists
+    spare, start = len(lists.states) - 1, line * lists.rows.shape[1]
     clear(lists, spare, np.inf)
-    for entry in range(lists.states[line].count):
-        distance, row = lists.distances[line, entry], lists.rows[line, entry]
-        if lists.states[spare].count >= k and distance > lists.distances[line, entry - 1]:
+    for at in range(start, start + lists.states[line].count):
+        distance, row = item(lists.distances, at), item(lists.rows, at)
+        if lists.states[spare].count >= k and distance > item(lists.distances, at - 1):
             break
         for _ in range(k):
-            if full(lists, spare):
+            if full(lists, spare, k):
                 keep_nearest(lists, spare, k, False)
             # Later copies have higher rows, so they fail if this one does.
             if row < 0 or not append(lists, spare, distance, row):
                 break
-            row = _next_copy(collector, query, row)
+            row = _next_eligible(collector, query, row)
     keep_nearest(lists, spare, k, True)
     return spare
 
 
-def _report(goal: Nearest, collector: Collector, line: int, query: int) -> None:
-    lists, k = collector.lists, goal.k
+@helper
+def _report(collector: Collector, line: int, query: int) -> None:
+    lists, k, distances, rows = collector.lists, collector.k, collector.distances, collector.rows
     keep_nearest(lists, line, k, True)
-    if len(collector.source.next_copy):
+    if len(collector.next_copy):
         line = _add_copies(collector, line, query, k)
-    start = line * lists.rows.shape[1]
+    start, count = line * lists.rows.shape[1], lists.states[line].count
     for place in range(k):
-        put(goal.distances, query * k + place, item(lists.distances, start + place))
-        put(goal.rows, query * k + place, item(lists.rows, start + place))
-    if lists.states[line].count < k:
-        put(goal.rows, (query + 1) * k - 1, -1)
+        found = place < count
+        put(distances, query * k + place, item(lists.distances, start + place) if found else np.inf)
+        put(rows, query * k + place, item(lists.rows, start + place) if found else -1)
 
 
-def _fetch_places(goal: Nearest, query: int) -> None:
-    for at in (query * goal.k, (query + 1) * goal.k - 1):
-        prefetch(goal.distances, at)
-        prefetch(goal.rows, at)
-
-
-def _fetch_radius(goal: Within, query: int) -> None:
-    prefetch(goal.radii, query)
-
-
-_first_limit = variants({Nearest: _no_limit, Within: _radius})
-_settle = variants({Nearest: _trim, Within: _log})
-_deliver = variants({Nearest: _report, Within: _log})
-_fetch_goal = variants({Nearest: _fetch_places, Within: _fetch_radius})
-
-
-@helper
-def expect_query(collector: Collector, query: int) -> None:
-    """Start fetching what a query will soon need."""
-    prefetch(collector.queries, query * collector.queries.shape[1])
-    _fetch_goal(collector.goal, query)
-
-
-@helper
-def expect_rows(collector: Collector, rows: Array, start: int, stop: int) -> None:
-    """Start fetching rows that will probably be offered."""
-    raw, next_copy = collector.source.raw, collector.source.next_copy
-    for at in range(start, stop):
-        prefetch(raw, item(rows, at) * raw.shape[1])
-        prefetch(raw, (item(rows, at) + 1) * raw.shape[1] - 1)
-        if len(next_copy):
-            prefetch(next_copy, item(rows, at))
-
-
-@helper
-def begin(collector: Collector, line: int, query: int, length: float) -> None:
-    """Start a query, whose point has the given length, on a line of the lists."""
-    margins, state = collector.margins, collector.lists.states[line]
-    clear(collector.lists, line, _first_limit(collector.goal, query))
-    state.slack = margins.slack + margins.rounding * length
-    state.prune_radius = prune_radius_for(margins, state.limit, state.slack)
-
-
-@helper
-def tighten_bound(collector: Collector, line: int, gap: float, length: float) -> None:
-    """Shorten the reach, as `needed` points show gaps of at most `gap` and are yet to be offered.
-
-    Their true gaps exceed that by one margin at most, and a row that beats them shows at most one
-    more. Points that may be clamped, judging by the query's `length`, promise nothing.
-    """
-    state, growth = collector.lists.states[line], collector.margins.growth
-    if gap + length < CLAMP / 2:
-        state.prune_radius = min(
-            state.prune_radius, growth * (growth * (gap + state.slack) + state.slack)
-        )
-
-
-@helper
-def _admit(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
-    source, lists, goal, out = collector.source, collector.lists, collector.goal, collector.measured
-    call_at(source.measure, (source.raw, source.params, collector.queries, query, rows, count, out))
-    for at in range(count):
-        row = eligible(collector, query, np.int64(item(rows, at)))
-        if row >= 0 and append(lists, line, item(out, at), row) and full(lists, line):
-            _settle(goal, collector, line, query)
-
-
-@helper
-def offer(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
-    """Measure the first `count` of `rows`, keep those that qualify, and update the `reach`."""
-    _admit(collector, line, query, rows, count)
-    goal, state = collector.goal, collector.lists.states[line]
+@kernel
+def collect_rows(
+    collector: Collector, line: int, query: int, ids: Array, count: int, is_last: bool
+) -> None:
+    lists, k, measured = collector.lists, collector.k, on_stack(np.float64, _MEASURED_AT_ONCE)
+    state = lists.states[line]
+    for start in range(0, count, _MEASURED_AT_ONCE):
+        stop = min(start + _MEASURED_AT_ONCE, count)
+        collector.measure(collector, query, ids, start, stop, measured)
+        for at in range(start, stop):
+            distance = item(measured, at - start)
+            if not distance <= state.limit:
+                continue
+            row = first_eligible(collector, query, np.int64(item(ids, at)))
+            if collector.goal == WITHIN:
+                _log(collector, query, distance, row)
+            elif row >= 0 and append(lists, line, distance, row) and full(lists, line, k):
+                keep_nearest(lists, line, k, False)
+    if collector.goal == WITHIN:
+        return
+    if is_last:
+        _report(collector, line, query)
     # Selecting costs about k, so a long list waits until enough has been added.
-    if state.count > goal.k + goal.k // 8 or (state.count >= goal.k and state.limit == np.inf):
-        _settle(goal, collector, line, query)
-    state.prune_radius = min(
-        state.prune_radius, prune_radius_for(collector.margins, state.limit, state.slack)
-    )
-
-
-@helper
-def finish(collector: Collector, line: int, query: int, rows: Array, count: int) -> None:
-    """Make a last offer, and deliver the answer."""
-    _admit(collector, line, query, rows, count)
-    _deliver(collector.goal, collector, line, query)
-
-
-@kernel
-def offer_all(collector: Collector, ids: Array) -> None:
-    """Answer the queries with no filter. `ids` is scratch space."""
-    rows = len(collector.source.raw)
-    for query in range(len(collector.queries)):
-        begin(collector, 0, query, 0.0)
-        for start in range(0, rows, len(ids)):
-            count = min(len(ids), rows - start)
-            for at in range(count):
-                put(ids, at, start + at)
-            offer(collector, 0, query, ids, count)
-        finish(collector, 0, query, ids, 0)
-
-
-@kernel
-def group_log(log: Within, ends: Array, out: tuple[Array, Array], by_distance: bool) -> None:
-    """Sort a log by query, then by (distance, row) or by row alone.
-
-    `ends` holds where each query's rows start in the padded `out`, and is left with their ends.
-    """
-    distances, rows = out
-    start = ends[0]
-    for entry in range(log.total[0]):
-        query = log.queries[entry]
-        distances[ends[query]], rows[ends[query]] = log.distances[entry], log.rows[entry]
-        ends[query] += 1
-    for stop in ends:
-        sort_between(out, (start, stop), (start, stop), 1.0 if by_distance else 0.0)
-        start = stop
+    elif state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
+        keep_nearest(lists, line, k, False)
+    radius = prune_radius_for(collector.margins, state.limit, state.slack)
+    state.prune_radius = min(state.prune_radius, radius)

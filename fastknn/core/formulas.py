@@ -5,18 +5,15 @@ which are folded in a fixed order, and then over the last few columns. Nothing i
 reassociated, so a result depends on the values alone: not on their dtype, nor on the CPU.
 """
 
-import functools
 import math
-from typing import Any
 
-import numba
 import numpy as np
 
 from fastknn.core.norms import L1, L2, LInf, Norm, accumulate, join_lanes
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import address_of, helper, kernel
+from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
-from fastknn.runtime.simd.memory import item, load8, prefetch, put, values_of
+from fastknn.runtime.simd.memory import item, load8, put
 from fastknn.runtime.simd.vector import add_product, convert
 
 _L2, _L1, _LINF = L2(), L1(), LInf()
@@ -179,31 +176,3 @@ def mahalanobis(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -
             part += item(params, i * width + j) * (np.float64(item(X, x + j)) - item(Q, q + j))
         total += part * part
     return math.sqrt(total)
-
-
-@functools.cache
-def measurer(formula: Any, dtype: np.dtype[Any]) -> int:
-    """The address of a kernel that applies `formula` to chosen rows of `dtype`.
-
-    Engines call it by address, on the rows' raw bytes, so each engine is compiled once, not once
-    for every metric and dtype.
-    """
-    value_type = dtype.type
-
-    def measure(
-        raw: Array, params: Array, Q: Array, query: int, rows: Array, count: int, out: Array
-    ) -> None:
-        X, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
-        lead = 1 if size > 1024 else 4  # Rows that are fetched while one is measured.
-        for ahead in range(count + lead):
-            if ahead < count:
-                for byte in range(0, min(size, 8192), 64):
-                    prefetch(raw, item(rows, ahead) * size + byte)
-            if ahead >= lead:
-                x = item(rows, ahead - lead) * width
-                put(out, ahead - lead, formula(X, x, Q, query * width, width, params))
-
-    measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
-    u8, f64, i64, array = numba.uint8, numba.float64, numba.int64, numba.types.Array
-    inputs = (array(kind, ndim, "C", readonly=True) for kind, ndim in ((u8, 2), (f64, 1), (f64, 2)))
-    return address_of(kernel(measure), *inputs, i64, numba.int32[::1], i64, f64[::1])

@@ -37,8 +37,8 @@ class Metric:
     stretch: float = 1.0
     slack: float = 1e-150  # Squares of shorter gaps underflow.
     rounding: float = 0.0  # The lift's error, as a share of the lifted row's length.
-    faithful: bool = True  # Whether the contract is an equality.
-    slow_work: int = 0  # Cycles a distance, for formulas that take far over one a column.
+    is_tight: bool = True  # Whether the contract is an equality, so filters bound from above too.
+    slow_cycles: int = 0  # Cycles a distance, for formulas that take far over one a column.
 
     @property
     def by_direction(self) -> bool:
@@ -48,12 +48,12 @@ class Metric:
     @property
     def is_euclidean(self) -> bool:
         """Whether Euclidean distance between points orders the rows, those of no length aside."""
-        return isinstance(self.norm, L2) and (self.faithful or self.by_direction)
+        return isinstance(self.norm, L2) and (self.is_tight or self.by_direction)
 
     @property
     def slowness(self) -> float:
         """How many times sooner than usual a kernel must give way to Ctrl-C."""
-        return max(1.0, self.slow_work / 200)
+        return max(1.0, self.slow_cycles / 200)
 
     def check_rows(self, rows: Array, name: str) -> None:
         """Raise if the metric is not defined on `frozen` rows."""
@@ -130,8 +130,8 @@ def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
         stretch=width ** max(1 / q - 1 / p, 0),
         # Powers lost to underflow, against a sum that the formula still trusts.
         slack=1e-150 * scales.max(),
-        faithful=p == q,
-        slow_work=width * (5 if p in range(9) else 60),
+        is_tight=p == q,
+        slow_cycles=width * (5 if p in range(9) else 60),
     )
 
 
@@ -164,7 +164,7 @@ def _mahalanobis(width: int, VI: Any) -> Metric:
         frozen((factor * units).ravel()),
         lift=_whitened,
         rounding=rounding,
-        slow_work=3 * width**2,
+        slow_cycles=3 * width**2,
     )
 
 
@@ -177,7 +177,7 @@ def _cosine(width: int) -> Metric:
         squared=True,
         stretch=math.sqrt(2),
         slack=math.sqrt(8 * (width + 8) * _EPSILON),
-        faithful=False,
+        is_tight=False,
     )
 
 

@@ -1,15 +1,16 @@
 """The three norms that filters work in.
 
-A norm is an empty NamedTuple: passing one chooses the code at compile time. Its *power* is what a
-scan accumulates: the squared length for `L2`, and the length itself for the other two.
+Passing one to a kernel chooses the code at compile time. A norm's *power* is what a scan
+accumulates: the squared length for `L2`, and the length itself for the other two.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 
 from fastknn.runtime.jit import instruction
+from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import fold
 from fastknn.runtime.simd.vector import (
     I32,
@@ -24,23 +25,24 @@ from fastknn.runtime.simd.vector import (
 ROUNDING = 2.0**-24  # The most that one float32 operation changes a value, relatively.
 
 
-class L2(NamedTuple):
+class Norm(Record):
+    """A way to measure the length of a vector."""
+
+
+class L2(Norm):
     """Euclidean length."""
 
 
-class L1(NamedTuple):
+class L1(Norm):
     """Manhattan length."""
 
 
-class LInf(NamedTuple):
+class LInf(Norm):
     """Chebyshev length."""
 
 
-Norm = L2 | L1 | LInf
-
-
 def _combine(norm: Any) -> Any:
-    return emit_maximum if norm.instance_class is LInf else ir.IRBuilder.fadd
+    return emit_maximum if norm.record_class is LInf else ir.IRBuilder.fadd
 
 
 def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
@@ -61,7 +63,7 @@ def _on_lines(emit: Any, norm: Any, *operands: Any) -> Any:
 
 
 def _emit_accumulate(norm: Any, builder: Any, total: Any, gap: Any) -> Any:
-    if norm.instance_class is L2:
+    if norm.record_class is L2:
         return emit_add_product(builder, total, gap, gap)
     return _combine(norm)(builder, total, call_float(builder, "fabs", gap))
 
@@ -84,13 +86,13 @@ def accumulate_gap(typing: Any, norm: Any, total: Any, a: Any, b: Any) -> Any:
 
 @instruction
 def to_length(typing: Any, norm: Any, power: Any) -> Any:
-    squared = norm.instance_class is L2
+    squared = norm.record_class is L2
     return _on_lines(lambda ir_, x: call_float(ir_, "sqrt", x) if squared else x, norm, power)
 
 
 @instruction
 def to_power(typing: Any, norm: Any, length: Any) -> Any:
-    squared = norm.instance_class is L2
+    squared = norm.record_class is L2
     return _on_lines(lambda ir_, x: ir_.fmul(x, x) if squared else x, norm, length)
 
 

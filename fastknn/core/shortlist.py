@@ -1,11 +1,12 @@
 """Rows that a filter let through, with its float32 value for each, until they are measured."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastknn.runtime.arrays import Array
+from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper
+from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import bit_count, bits, lane_min, lane_numbers, to_front, zeros16
 from fastknn.runtime.simd.memory import item, load8, load16, sample16, store
 from fastknn.runtime.simd.vector import convert, minimum, where
@@ -14,9 +15,9 @@ SPARE = 32  # Entries past the end of a run that may be read or overwritten.
 NO_LIMIT = float(np.finfo(np.float32).max)  # Above every real value, below the infinite padding.
 
 
-class Shortlist(NamedTuple):
-    values: Array
-    ids: Array
+class Shortlist(Record):
+    values: Array1[np.float32]
+    ids: Array1[np.int32]
 
 
 def new_shortlist(size: int) -> Shortlist:

@@ -1,26 +1,73 @@
-"""Rows as float32 points: choosing the space of `kernels/space.py`, and entering it."""
+"""The float32 space that filters work in: choosing it, and turning rows into its points."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.margins import UNDERFLOW, Margins, embed_rows, point_lengths
+from fastknn.core.margins import CLAMP, Margins, float32_margins
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import ROUNDING, Norm
-from fastknn.runtime.arrays import Array, frozen
+from fastknn.core.norms import L2, Norm, accumulate, join_lanes, to_length
+from fastknn.runtime.arrays import Array, frozen, padded
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.lanes import zeros16
+from fastknn.runtime.simd.memory import item, load16, put
 from fastknn.runtime.simd.vector import TILE_QUERIES
-from fastknn.runtime.steps import Do, do_now
 
+SPARE_ROWS = TILE_QUERIES - 1  # After the last point, so that a last tile can read whole.
 _SAMPLE = 64
-_ALL = slice(None)
+
+
+@kernel
+def embed_rows(
+    rows: Array, centre: Array, scales: Array, out: Array, at: int, by_row: int, by_column: int
+) -> None:
+    """Write the point of each row into `out` from `at`, with the given strides."""
+    width = rows.shape[1]
+    for row in range(rows.shape[0]):
+        for j in range(width):
+            value = (np.float64(item(rows, row * width + j)) - item(centre, j)) * item(scales, j)
+            put(out, at + row * by_row + j * by_column, min(max(value, -CLAMP), CLAMP))
+
+
+@kernel
+def point_lengths(norm: Norm, points: Array, start: int, stop: int, out: Array) -> None:
+    """The lengths of points in columns start:stop, which are multiples of 16."""
+    width = points.shape[1]
+    for point in range(len(out)):
+        powers = zeros16()
+        for at in range(point * width + start, point * width + stop, 16):
+            powers = accumulate(norm, powers, load16(points, at))
+        put(out, point, to_length(norm, join_lanes(norm, powers)))
 
 
 class Space(NamedTuple):
+    """How the rows of a metric become points, and the margins that this calls for."""
+
+    metric: Metric
     anchor: Array  # A central row.
     centre: Array  # The origin, among the lifted rows.
     scales: Array
     margins: Margins
+
+    @property
+    def width(self) -> int:
+        return len(self.centre)
+
+    def embed(self, rows: Array) -> Array:
+        """The points of `rows`, laid out by `new_points`."""
+        points = new_points(len(rows), self.width)
+        self.embed_into(points, 0, points.shape[1], 1, np.ascontiguousarray(rows))
+        return points
+
+    def embed_into(self, out: Array, at: int, by_row: int, by_column: int, rows: Array) -> None:
+        """Write the points of C-ordered rows from a flat offset, with the given strides."""
+        metric, anchor, centre, scales, _ = self
+        if metric.lift is not None:
+            lifted = np.empty((len(rows), len(centre)))
+            metric.lift(metric, rows, anchor, lifted)
+            rows = lifted
+        embed_rows(rows, centre, scales, out, at, by_row, by_column)
 
 
 def _median(sample: Array) -> Array:
@@ -39,61 +86,31 @@ def fit_space(rows: Array, metric: Metric) -> Space:
     typical = float(_median(sizes)[0]) or float(sizes.max()) or 1.0
     unit = 2.0 ** -min(max(math.frexp(typical)[1], -500), 500)
     scales = frozen(np.full(len(centre), unit) * metric.scales)
-    # The cast costs u(2a + r), and a float32 power of w columns (w + 4)u. The formula's own
-    # error, and that of the limits made from a reach, fit in what is added to those.
+    cast = float32_margins(len(centre))
     margins = Margins(
         stretch=metric.stretch * unit,
         squared=metric.squared,
-        slack=UNDERFLOW + unit * float(metric.slack + metric.rounding * np.abs(centre).sum()),
-        rounding=4 * ROUNDING + metric.rounding,
-        growth=1 + (len(centre) + 16) * ROUNDING + metric.rounding,
+        slack=cast.slack + unit * float(metric.slack + metric.rounding * np.abs(centre).sum()),
+        rounding=cast.rounding + metric.rounding,
+        growth=cast.growth + metric.rounding,
     )
-    return Space(anchor, centre, scales, margins)
-
-
-def embed_into(
-    out: Array,
-    at: int,
-    steps: tuple[int, int],
-    rows: Array,
-    metric: Metric,
-    space: Space,
-    do: Do = do_now,
-) -> None:
-    """Write the points of `frozen` rows from a flat offset, with steps by row and by column."""
-    if metric.lift is not None:
-        lifted = np.empty((len(rows), len(space.centre)))
-        do(metric.lift, metric, rows, space.anchor, lifted)
-        rows = frozen(lifted)
-    do(embed_rows, rows, space.centre, space.scales, out, at, *steps)
-
-
-def padded(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
-def aligned(shape: tuple[int, ...]) -> Array:
-    """An empty float32 array that starts a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    spacious = np.empty(size + 16, np.float32)
-    start = -spacious.ctypes.data % 64 // 4
-    return spacious[start : start + size].reshape(shape)
+    return Space(metric, anchor, centre, scales, margins)
 
 
 def new_points(count: int, width: int) -> Array:
-    """Zeroed points as tiles and sketches read them, with spare rows and columns."""
-    return np.zeros((count + TILE_QUERIES - 1, padded(width, 16)), np.float32)
+    """Zeroed points as tiles read them, with spare rows, and columns padded to sixteens."""
+    return np.zeros((count + SPARE_ROWS, padded(width, 16)), np.float32)
 
 
-def embed(rows: Array, metric: Metric, space: Space, do: Do = do_now) -> Array:
-    """The points of `rows`, laid out by `new_points`."""
-    points = new_points(len(rows), len(space.centre))
-    embed_into(points, 0, (points.shape[1], 1), frozen(rows), metric, space, do)
-    return frozen(points)
+def as_points(vectors: Array) -> Array:
+    """A copy of unpadded `vectors`, laid out by `new_points`."""
+    points = new_points(*vectors.shape)
+    points[: len(vectors), : vectors.shape[1]] = vectors
+    return points
 
 
-def lengths_of(points: Array, norm: Norm, do: Do = do_now, columns: slice = _ALL) -> Array:
-    """The lengths of points from `embed`, with the spare rows'."""
+def euclidean_lengths(points: Array, start: int = 0, stop: int | None = None) -> Array:
+    """Of points laid out by `new_points`, the spare rows too, in columns start:stop."""
     lengths = np.empty(len(points), np.float32)
-    do(point_lengths, norm, points, *columns.indices(points.shape[1])[:2], lengths)
-    return frozen(lengths)
+    point_lengths(L2(), points, start, points.shape[1] if stop is None else stop, lengths)
+    return lengths

@@ -1,62 +1,87 @@
-"""Tables of squared distances between two sets of points, by the float32 tile."""
+"""Tables of squared distances or of products between two sets of points, by the float32 tile.
+
+One set comes as *blocks*: 16 points each, column by column, in the shape (block, column, 16).
+"""
 
 import numpy as np
 
-from fastknn.core.codecs.float32 import Products, fill_table, least_columns
-from fastknn.core.norms import L2
-from fastknn.core.space import aligned, new_points, padded
-from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
-from fastknn.runtime.steps import Do, do_now
+from fastknn.core.codecs.float32 import Float32, L2Gaps, Products
+from fastknn.core.space import SPARE_ROWS, as_points
+from fastknn.runtime.arrays import Array, aligned, frozen, padded
+from fastknn.runtime.jit import helper, wide_kernel
+from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zero_tile
+from fastknn.runtime.simd.memory import load16, store_tile
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, minimum
 from fastknn.runtime.threads import run_spans
 
-SPARE_ROWS = TILE_QUERIES - 1
-_TABLE_VALUES = 2**16  # A table of this size stays in a core's own cache.
+# `fill_table` sums this many columns at a time, so a sum has far fewer roundings than terms.
+SEGMENT = 64
 
 
-def as_panel(points: Array, fill: float) -> Array:
-    """Unpadded points as a panel, with `fill` in the places of a last block that have no point."""
+@wide_kernel
+def fill_table(codec: Float32, points: Array, blocks: Array, table: Array) -> None:
+    """The codec's sum for each of `points` with each point of the blocks.
+
+    `points` and `table` have spare rows.
+    """
+    width, count = blocks.shape[1], len(points) - SPARE_ROWS
+    group = max(1, 4096 // width)  # Blocks that stay in cache together.
+    for first_block in range(0, len(blocks), group):
+        for first in range(0, count, TILE_QUERIES):
+            for block in range(first_block, min(first_block + group, len(blocks))):
+                sums = zero_tile()
+                for start in range(0, width, SEGMENT):
+                    stop = min(start + SEGMENT, width)
+                    sums = sums + codec.tile(points, first, blocks, block, start, stop)
+                at = first * table.shape[1] + block * TILE_ROWS
+                store_tile(table, at, sums, table.shape[1])
+
+
+@helper
+def least_of_line(table: Array, line: int) -> tuple[int, float]:
+    """The first column that holds a line's least value, and that value. Lines are in sixteens."""
+    width = table.shape[1]
+    start = line * width
+    lanes = load16(table, start)
+    for at in range(start + TILE_ROWS, start + width, TILE_ROWS):
+        lanes = minimum(lanes, load16(table, at))
+    least, column = lane_min(lanes), 0
+    for at in range(width - TILE_ROWS, -1, -TILE_ROWS):
+        found = bits(load16(table, start + at) == least)
+        column = at + lowest_bit(found) if found else column
+    return column, least
+
+
+def as_blocks(points: Array, fill: float) -> Array:
+    """Unpadded points as blocks, with `fill` in the places of the last that have no point."""
     whole = np.full((padded(len(points), TILE_ROWS), points.shape[1]), fill, np.float32)
     whole[: len(points)] = points
-    panel = aligned((len(whole) // TILE_ROWS, points.shape[1], TILE_ROWS))
-    panel[...] = whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1)
-    return frozen(panel)
+    blocks = aligned((len(whole) // TILE_ROWS, points.shape[1], TILE_ROWS))
+    blocks[...] = whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1)
+    return frozen(blocks)
 
 
-def as_points(vectors: Array) -> Array:
-    """A copy of unpadded `vectors`, laid out by `new_points`."""
-    points = new_points(*vectors.shape)
-    points[: len(vectors), : vectors.shape[1]] = vectors
-    return points
+def new_table(points: Array, blocks: Array) -> Array:
+    return np.empty((len(points), len(blocks) * TILE_ROWS), np.float32)
+
+
+def distance_table(left: Array, right: Array) -> Array:
+    """The squared distance of each of `left` to each of `right`, in float32."""
+    points, blocks = as_points(left), as_blocks(right, 0)
+    table = new_table(points, blocks)
+    fill_table(L2Gaps(), points, blocks, table)
+    return table[: len(left), : len(right)]
 
 
 def product_table(left: Array, right: Array, n_jobs: int | None = 1) -> Array:
     """`left @ right.T` in float32."""
-    panel, out = as_panel(right, 0), np.empty((len(left), len(right)), np.float32)
+    blocks, out = as_blocks(right, 0), np.empty((len(left), len(right)), np.float32)
 
     def multiply(span: slice) -> None:
-        points = frozen(as_points(left[span]))
-        table = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
-        fill_table(Products(), points, panel, table)
+        points = as_points(left[span])
+        table = new_table(points, blocks)
+        fill_table(Products(), points, blocks, table)
         out[span] = table[:-SPARE_ROWS, : len(right)]
 
     run_spans(multiply, len(left), right.size / 16, n_jobs)
     return out
-
-
-def distance_table(points: Array, panel: Array, do: Do = do_now) -> Array:
-    """Squared distances: a line for each of `points`, spare rows too, and a column for each place
-    of the panel."""
-    out = np.empty((len(points), len(panel) * TILE_ROWS), np.float32)
-    out[-SPARE_ROWS:] = 0
-    do(fill_table, L2(), frozen(points), panel, out)
-    return out
-
-
-def nearest_centres(points: Array, centres: Array, labels: Array, squares: Array) -> None:
-    """Write each point's nearest in a panel of centres, and its squared distance."""
-    step = padded(max(48, _TABLE_VALUES // (len(centres) * TILE_ROWS)), TILE_QUERIES)
-    table = np.empty((min(step, len(labels)) + SPARE_ROWS, len(centres) * TILE_ROWS), np.float32)
-    for start in range(0, len(labels), step):
-        fill_table(L2(), frozen(points[start : start + step + SPARE_ROWS]), centres, table)
-        least_columns(table, labels[start : start + step], squares[start : start + step])

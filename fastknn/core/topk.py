@@ -1,11 +1,12 @@
 """The one top-k: by (distance, row), amortised constant time for each row that is offered."""
 
-from typing import NamedTuple
+from typing import Annotated
 
 import numpy as np
 
-from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel, subroutine
+from fastknn.runtime.arrays import Array, Array2
+from fastknn.runtime.jit import helper, subroutine
+from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import lane_numbers16
 from fastknn.runtime.simd.memory import item, load16, on_stack, put, store
 from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret
@@ -13,31 +14,26 @@ from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
 _FEW = 32
-_LARGEST = np.finfo(np.float64).max
 
-# A list's length, and the (distance, row) that a newcomer must beat. `reach` and `slack` belong to
-# the collector.
+# A list's length, and the (distance, row) that a newcomer must beat. The last two belong to the
+# collector.
 STATE = np.dtype(
     [("count", "i8"), ("limit", "f8"), ("last_row", "i8"), ("prune_radius", "f8"), ("slack", "f8")]
 )
 
 
-Run = tuple[int, int]
-
-
-class Lists(NamedTuple):
+class Lists(Record):
     """A line for each query in flight, with the rows that may be among its nearest."""
 
-    distances: Array
-    rows: Array
-    states: Array
+    distances: Array2[np.float64]
+    rows: Array2[np.int64]
+    states: Annotated[Array, STATE]
 
 
-def new_lists(lines: int, k: int) -> Lists:
-    """Lists for `k` rows on each of `lines`, and on a spare last line."""
-    lines += 1
-    shape = (lines, 2 * k + 8 + PADDING)
-    return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines, STATE))
+def new_lists(lines: int, most_k: int) -> Lists:
+    """Lists for up to `most_k` rows on each of `lines`, and on a spare last line."""
+    shape = (lines + 1, 2 * most_k + 8 + PADDING)
+    return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines + 1, STATE))
 
 
 @helper
@@ -46,13 +42,14 @@ def _before(distance: float, row: int, other_distance: float, other_row: int) ->
 
 
 @subroutine
-def sort_between(entries: tuple[Array, Array], whole: Run, wanted: Run, weight: float) -> None:
-    """Arrange the `whole` run of (distances, rows) so that the `wanted` places hold what they would
-    if it were sorted by (weight * distance, row), with the smaller entries before them.
+def sort_between(
+    distances: Array, rows: Array, start: int, stop: int, first: int, end: int, weight: float
+) -> None:
+    """Arrange entries start:stop so that places first:end hold what they would if all were sorted
+    by (weight * distance, row), with the smaller entries before them.
 
     A quicksort that skips the parts outside those places, and partitions without branches.
     """
-    (distances, rows), (start, stop), (first, end) = entries, whole, wanted
     stack, depth, seed = on_stack(np.int64, 64), 0, stop
     while True:
         while stop - start > _FEW and start < end and first < stop:
@@ -146,37 +143,17 @@ def append(lists: Lists, line: int, distance: float, row: int) -> bool:
 
 
 @helper
-def full(lists: Lists, line: int) -> bool:
-    return bool(lists.states[line].count == lists.rows.shape[1] - PADDING)
+def full(lists: Lists, line: int, k: int) -> bool:
+    return bool(lists.states[line].count >= min(2 * k + 8, lists.rows.shape[1] - PADDING))
 
 
 @helper
 def keep_nearest(lists: Lists, line: int, k: int, in_order: bool) -> None:
     """Cut a line down to its `k` nearest, sorted if `in_order`, and tighten its limit."""
     state, start = lists.states[line], line * lists.rows.shape[1]
-    wanted = (start if in_order else start + k - 1, start + k)
-    sort_between((lists.distances, lists.rows), (start, start + state.count), wanted, 1.0)
+    first = start if in_order else start + k - 1
+    sort_between(lists.distances, lists.rows, start, start + state.count, first, start + k, 1.0)
     if state.count >= k:
         last = start + k - 1
         state.count = k
         state.limit, state.last_row = item(lists.distances, last), item(lists.rows, last)
-
-
-@kernel
-def select_lines(distances: Array, rows: Array, lists: Lists, out: tuple[Array, Array]) -> None:
-    """The nearest of each line of `distances`. With no `rows`, columns give the numbers."""
-    k = out[0].shape[1]
-    for line in range(distances.shape[0]):
-        clear(lists, 0, np.inf)
-        for column in range(distances.shape[1]):
-            distance = np.float64(distances[line, column])
-            # NaN sorts last as infinity, and infinity takes the place just before it.
-            key = np.inf if distance != distance else min(distance, _LARGEST)
-            append(lists, 0, key, rows[line, column] if rows.size else column)
-            if full(lists, 0):
-                keep_nearest(lists, 0, k, False)
-        keep_nearest(lists, 0, k, True)
-        for place in range(k):
-            key = lists.distances[0, place]
-            out[0][line, place] = key if key < _LARGEST else np.inf if key == _LARGEST else np.nan
-            out[1][line, place] = lists.rows[0, place]

@@ -1,45 +1,99 @@
-"""What a `Searcher` asks of an engine, and the engine that has no filter at all."""
+"""What the rest of the package asks of an engine."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastknn.core.collector import Collector, offer_all
+from fastknn.core.collector import Collector
+from fastknn.core.source import Source
+from fastknn.core.space import Space
+from fastknn.engines.costs import Work, expected_queries, price
+from fastknn.engines.survey import Survey
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.steps import Do
-from fastknn.runtime.threads import TASK_WORK
 
 
-class Engine(Protocol):
-    """A built structure, ready to search. It holds no state of any query."""
+class Workspace(Protocol):
+    """The buffers for a number of queries. One thread uses it at a time, as often as it likes."""
 
-    together: bool  # Whether the queries of a batch are in flight at once, or one at a time.
-    work: float  # A rough guess at the cycles that a query takes.
+    collector: Collector
+
+    def search(self) -> int:
+        """Answer the collector's queries, and return about how many cycles that took."""
+
+
+class Searchable(Protocol):
+    """A way to answer queries. It holds no state of any."""
+
+    def query_cycles(self) -> float:
+        """A rough guess, by which a batch is shared among threads."""
+
+    def largest_batch(self, k: int) -> int:
+        """The most queries for one workspace."""
+
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> Workspace:
+        """Buffers for exactly `n_queries`, with any k up to `most_k`, or a radius."""
+
+
+class Approximations(Protocol):
+    """An engine's short cuts."""
+
+    n_cells: int
+
+    def with_probes(self, n_probe: int) -> Searchable:
+        """Scan only so many of each query's nearest cells."""
+
+    def with_effort(self, effort: float) -> Searchable:
+        """Look about this share as far as the exact search does."""
+
+
+class Engine(Searchable, Protocol):
+    """A built structure for exact search.
+
+    It is a NamedTuple of arrays, scalars, the metric, records and other such tuples. That is all
+    which storage knows of it.
+    """
+
+    @property
+    def algorithm(self) -> str:
+        """Its name in the table of the planner."""
+
+    @property
+    def is_scan(self) -> bool:
+        """Whether it looks at so many rows that k-means cells could save time for a `recall`."""
 
     def describe(self) -> str:
         """Its shape and its filters, for people."""
 
-    def largest_batch(self, k: int) -> int:
-        """The most queries to search for at once."""
+    def renumbered(self, numbers: Array) -> "Engine":
+        """The same engine, but offering `numbers[row]` for each row that it was built on."""
 
-    def search(self, collector: Collector, do: Do) -> None:
-        """Answer the collector's queries. All that depends on their values goes through `do`."""
+    def approximations(self) -> Approximations | None:
+        """Its own short cuts, if it has any."""
 
 
-class EveryRow:
-    """Measures each row for each query: for the few rows that are not yet worth indexing."""
+class BuildTask(NamedTuple):
+    """What an engine is planned and built for."""
 
-    together = False
+    rows: Array
+    space: Space
+    n_clusters: int | None
+    rng: np.random.Generator
+    n_jobs: int | None
 
-    def __init__(self, rows: Array) -> None:
-        self.work: float = rows.size + 32 * len(rows) + 100
-        self._width = rows.shape[1]
 
-    def describe(self) -> str:
-        return "every row"
+class Plan(NamedTuple):
+    """One way to build an engine, and the work that it would take."""
 
-    def largest_batch(self, k: int) -> int:
-        return max(1, min(int(TASK_WORK / self.work), 2**21 // self._width))
+    name: str
+    build_work: Work  # For all rows.
+    query_work: Work  # For one query.
+    build: Callable[[], Engine] | None  # None for a hope that only a real survey can confirm.
 
-    def search(self, collector: Collector, do: Do) -> None:
-        do(offer_all, collector, np.empty(256, np.int32))
+    def cycles(self, rows: int) -> float:
+        """Of building, and of the queries that are expected on so many rows."""
+        return price(self.build_work) + expected_queries(rows) * price(self.query_work)
+
+
+# An engine's plans. It may leave out those that cannot take fewer cycles than the last argument.
+Planner = Callable[[BuildTask, Survey, float], list[Plan]]

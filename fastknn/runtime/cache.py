@@ -1,49 +1,80 @@
-"""A disk cache of compiled kernels that is safe to share.
+"""Compiled kernels on disk: those that came with the package, and those compiled since.
 
-numba checks only a function's own source file before it reuses a cache, and two processes that
-save different signatures at once can mix up their entries. So each build gets files of its own,
-named after all kernel sources, the compiler settings and the signature.
+numba's own cache checks only a function's own source file, and two processes that save at once can
+mix up its entries. Here each build is one file, in a folder named after the compiler and the
+instruction level, under a name that covers all the source that went into it.
 """
 
 import contextlib
 import hashlib
-from typing import Any
+import os
+import secrets
+import sys
+from pathlib import Path
 
 import llvmlite
 import numba
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.registry import cpu_target
 
 from fastknn.runtime.stamp import code_stamp
 
-TARGET = cpu_target.target_context.codegen().magic_tuple()  # Platform, CPU and its features.
-_COMPILER = (numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK)
-_STAMP = repr((*map(code_stamp, ("runtime", "core", "cluster")), TARGET, _COMPILER))
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE / "compiled"
+_COMPILER = "-".join(
+    [
+        f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}",
+        f"{sys.platform}-numba{numba.__version__}-llvmlite{llvmlite.__version__}",
+        f"O{int(numba.config.OPT)}{'-checked' if numba.config.BOUNDSCHECK else ''}",
+    ]
+)
+# A kernel takes code from these packages and from its own, and from no others.
+_SHARED_PACKAGES = ("runtime", "core", "cluster")
+_DIGEST_SIZE = 32
 
 
-class BuildCache(NullCache):
-    """One numba cache a signature. A missing, damaged or unwritable one only costs a compile."""
+def cache_folders() -> list[Path]:
+    """Where new kernels go: into the first of these that can be written."""
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR) / "fastknn"]
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [_PACKAGE / "__pycache__", Path(user_cache) / "fastknn"]
 
-    def __init__(self, function: Any) -> None:
-        self._name = function.__name__
-        self._stamp = _STAMP + code_stamp(
-            function.__module__.partition(".")[2].rpartition(".")[0] or "runtime"
-        )
 
-    def _files(self, signature: Any) -> FunctionCache:
-        def stand_in() -> None: ...
+def has_shipped_kernels(level: str) -> bool:
+    """Whether the package came with kernels for this instruction level and this compiler."""
+    return (SHIPPED / f"{level}-{_COMPILER}").is_dir()
 
+
+class KernelFiles:
+    """The builds of one kernel. A missing, damaged or unwritable file only costs a compile."""
+
+    def __init__(self, module: str, name: str, level: str) -> None:
+        own = module.removeprefix("fastknn.").rpartition(".")[0]
+        packages = (*_SHARED_PACKAGES, own) if own else _SHARED_PACKAGES
+        # Read now: by the first call, the source on disk may no longer be the code that runs.
+        self._stamp = module + "".join(map(code_stamp, packages))
+        self._name, self._folder = name, f"{level}-{_COMPILER}"
+
+    def _relative_path(self, signature: str) -> Path:
         digest = hashlib.sha256(f"{self._stamp}{signature}".encode()).hexdigest()
-        stand_in.__qualname__ = f"{self._name}_{digest[:16]}"
-        return FunctionCache(stand_in)
+        return Path(self._folder, f"{self._name}-{digest[:24]}.kernel")
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with contextlib.suppress(Exception):
-            # The public method first loads all of numba's compiler, which no kernel needs to run.
-            return self._files(sig)._load_overload(sig, target_context)
+    def load(self, signature: str) -> bytes | None:
+        for folder in (SHIPPED, *cache_folders()):
+            with contextlib.suppress(OSError):
+                content = (folder / self._relative_path(signature)).read_bytes()
+                if hashlib.sha256(content[_DIGEST_SIZE:]).digest() == content[:_DIGEST_SIZE]:
+                    return content[_DIGEST_SIZE:]
+        return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError, RuntimeError):
-            files = self._files(sig)
-            files.flush()
-            files.save_overload(sig, data)
+    def save(self, signature: str, build: bytes) -> None:
+        for folder in cache_folders():
+            path = folder / self._relative_path(signature)
+            partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    partial.write_bytes(hashlib.sha256(build).digest() + build)
+                    partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+                return

@@ -170,10 +170,16 @@ def run_spans(
     Spans are short enough for Ctrl-C, unless `longest` sets their length: then `function` must
     call `checkpoint` as it goes.
     """
+    return run(function, *divide(count, work_each, n_jobs, longest))
+
+
+def divide(
+    count: int, work_each: float, n_jobs: int | None, longest: int | None = None
+) -> tuple[list[slice], int]:
+    """The spans of `run_spans`, and the threads that they repay."""
     if longest is None:
         longest = max(1, int(TASK_WORK / max(work_each, 1)))
     worth = min(count, int(count * work_each / _LEAST_WORK))
     threads = min(thread_count(n_jobs), worth) if worth > 1 else 1
     parts = min(count, -(-count // (longest * threads)) * threads)
-    spans = [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    return run(function, spans, threads)
+    return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)], threads

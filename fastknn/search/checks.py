@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ma  # Not on first use, which a fork could interrupt.
 
 from fastknn.core.magnitude import LARGEST_VALUE, all_measurable
+from fastknn.core.metrics import Metric
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import run_spans
 from fastknn.search.frames import ColumnNames, check_column_names, is_frame, raise_for_bad_column
@@ -74,6 +75,14 @@ def check_values(matrix: Array, name: str) -> None:
     if np.isnan(matrix).any():
         raise ValueError(f"Input {name} contains NaN")
     raise ValueError(f"Input {name} contains infinity or a value too large: over {LARGEST_VALUE}")
+
+
+def check_queries(queries: Array, metric: Metric, name: str) -> None:
+    """Raise unless `metric` is defined on C-ordered float64 queries."""
+    if not all_measurable(queries):
+        check_values(queries, name)
+    if metric.lift is not None:
+        metric.check_rows(queries, name)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

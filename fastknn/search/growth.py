@@ -1,42 +1,25 @@
-"""Adding and removing rows, and deciding when to build again.
+"""Adding and removing rows.
 
-A change only appends to the tail or marks rows as removed, until half of the rows have changed.
-Queries pay for that, so they count the work that it costs them, and build once it adds up to the
-cost of building. That is never much more than twice the work of the best choice in hindsight.
+A change only appends to the tail or marks rows as removed. Everything is built again once half of
+the rows have changed, or once that repays itself, as `rebuilds.py` judges.
 """
 
 import os
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import MOST_ROWS, check_values, checked_rows
-from fastknn.search.planner import build_structure
+from fastknn.search.planner import Settings, build_structure
+from fastknn.search.rebuilds import Waste, next_replan
 from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
 from fastknn.search.snapshot import Part, Snapshot, Tail, live_numbers, live_rows
-from fastknn.search.structure import Settings
 
-_FEWEST_CHANGES = 1024  # Fewer do not repay the fixed cost of a build.
 _LEAST_TAIL_BYTES = 2**16
-# Rough costs in nanoseconds. They decide when to build, and never change an exact answer.
-_CALL_COST = 15_000  # Of searching one more part and merging, whatever the number of queries.
-_MEASURED_PER_NEIGHBOUR = 5  # Rows that an engine measures for each one that it reports.
-_FILTER_GAIN = 64  # How much cheaper it is for an engine to pass over a row than to measure it.
-
-
-def _measure_cost(width: int) -> float:
-    return 8 + 0.15 * width
-
-
-def _build_cost(count: int, width: int) -> float:
-    return 200_000 + count * (30 + 7 * width)
-
-
-def _replan_at(end: int, size: int) -> int:
-    return end + max(_FEWEST_CHANGES, size // 2)
 
 
 def _whole_part(searcher: Searcher, numbers: range | Array) -> Part:
@@ -69,11 +52,10 @@ class GrowingRows:
         self, searcher: Searcher, numbers: range | Array, end: int, settings: Settings
     ) -> None:
         self.metric, self.settings, self.width = searcher.metric, settings, searcher.rows.shape[1]
-        self.snapshot = _settled(_whole_part(searcher, numbers), end, _replan_at(end, len(numbers)))
-        # Work that queries have lost. Threads may miss each other's counts, which is harmless.
-        self._tail_waste = self._change_waste = self._split_waste = 0.0
-        # (end, size) tells one set of live rows from all others that the index has had.
-        self._last_queried = (-1, -1)
+        self.snapshot = _settled(
+            _whole_part(searcher, numbers), end, next_replan(end, len(numbers))
+        )
+        self._waste = Waste(self.width)
         self._lock = threading.Lock()
         _instances.add(self)
 
@@ -85,7 +67,7 @@ class GrowingRows:
         """
         twin = object.__new__(GrowingRows)
         with self._lock:
-            vars(twin).update(vars(self), _lock=threading.Lock())
+            vars(twin).update(vars(self), _lock=threading.Lock(), _waste=replace(self._waste))
             tail = self.snapshot.tail
             full = tail._replace(buffer=tail.buffer[: self.snapshot.end - tail.first])
             self.snapshot = self.snapshot._replace(tail=full)
@@ -97,7 +79,7 @@ class GrowingRows:
         """The engine of the main part."""
         structure = self.snapshot.indexed[0].searcher.structure
         if structure is not None:
-            return structure.algorithm
+            return structure.engine.algorithm
         return "brute" if self.settings.algorithm == "auto" else self.settings.algorithm
 
     def add(self, matrix: Array, n_jobs: int | None) -> Array:
@@ -163,44 +145,27 @@ class GrowingRows:
         if snapshot.settled:
             return snapshot
         approximate = request.n_probe is not None or request.recall is not None
-        self._count_waste(snapshot, len(request.queries), k)
-        if not (self._rebuild_due(snapshot, approximate) or self._tail_due(snapshot)):
+        self._waste.count(snapshot, len(request.queries), k)
+        if not (
+            self._waste.repays_rebuild(snapshot, approximate)
+            or self._waste.repays_indexing_tail(snapshot)
+        ):
             return snapshot
         with self._lock:
             snapshot = self.snapshot
-            if self._rebuild_due(snapshot, approximate):
+            if self._waste.repays_rebuild(snapshot, approximate):
                 snapshot = self._rebuild(snapshot, n_jobs)
-            elif self._tail_due(snapshot):
+            elif self._waste.repays_indexing_tail(snapshot):
                 snapshot = self._index_tail(snapshot, n_jobs)
             self.snapshot = snapshot
             return snapshot
-
-    def _count_waste(self, snapshot: Snapshot, queries: int, k: int) -> None:
-        one_row = queries * _measure_cost(self.width)
-        self._tail_waste += one_row * (snapshot.end - snapshot.tail.first)
-        self._change_waste += one_row * _changes(snapshot) / _FILTER_GAIN
-        # A rebuild ends the split into parts only until the next change, so a change starts afresh.
-        if self._last_queried != (snapshot.end, snapshot.size):
-            self._last_queried, self._split_waste = (snapshot.end, snapshot.size), 0.0
-        self._split_waste += _CALL_COST + one_row * k * _MEASURED_PER_NEIGHBOUR
-
-    def _rebuild_due(self, snapshot: Snapshot, approximate: bool) -> bool:
-        if snapshot.settled:
-            return False
-        if approximate and 16 * _changes(snapshot) > snapshot.size:
-            return True  # New rows are searched exactly, which is slower.
-        return self._change_waste + self._split_waste > _build_cost(snapshot.size, self.width)
-
-    def _tail_due(self, snapshot: Snapshot) -> bool:
-        cost = _build_cost(snapshot.size - snapshot.indexed[0].size, self.width)
-        return snapshot.end > snapshot.tail.first and self._tail_waste > cost
 
     def _build(
         self, parts: list[Part], dtype: np.dtype, settings: Settings, n_jobs: int | None
     ) -> Part:
         rows = live_rows(parts, dtype)
         structure = build_structure(rows, self.metric, settings, n_jobs) if len(rows) else None
-        self._tail_waste = 0.0
+        self._waste.on_tail = 0.0
         return _whole_part(Searcher(rows, self.metric, structure), frozen(live_numbers(parts)))
 
     def _index_tail(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
@@ -216,20 +181,16 @@ class GrowingRows:
         return self._merge(snapshot, settings, snapshot.replan_at, n_jobs)
 
     def _replan(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
-        return self._merge(snapshot, self.settings, _replan_at(snapshot.end, snapshot.size), n_jobs)
+        return self._merge(
+            snapshot, self.settings, next_replan(snapshot.end, snapshot.size), n_jobs
+        )
 
     def _merge(
         self, snapshot: Snapshot, settings: Settings, replan_at: int, n_jobs: int | None
     ) -> Snapshot:
         main = self._build(snapshot.parts(), snapshot.tail.buffer.dtype, settings, n_jobs)
-        self._change_waste = self._split_waste = 0.0
+        self._waste = Waste(self.width)
         return _settled(main, snapshot.end, replan_at)
-
-
-def _changes(snapshot: Snapshot) -> int:
-    """The rows that were removed from the main part, and the live rows outside it."""
-    main = snapshot.indexed[0]
-    return len(main.numbers) - main.size + snapshot.size - main.size
 
 
 _instances: "weakref.WeakSet[GrowingRows]" = weakref.WeakSet()

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.search.structure import Settings
+from fastknn.search.planner import ENGINES, Settings
 
-ALGORITHMS = ("auto", "kmeans", "kd_tree", "ball_tree", "brute")
+ALGORITHMS = ("auto", *ENGINES)
 
 
 def checked_settings(algorithm: Any, n_clusters: Any, random_state: Any) -> Settings:

@@ -1,78 +1,119 @@
 """Radius answers: sizing the logs that collectors write, and joining them into one CSR form."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.core.collector import Within, group_log
-from fastknn.core.topk import PADDING
-from fastknn.runtime.arrays import Array, frozen
+from fastknn.core.topk import PADDING, sort_between
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, put
 from fastknn.runtime.threads import run_spans
 from fastknn.search.checks import MOST_RESULTS, check_result_size
 
-_ANY_COUNT = 2**40
-_PILOT = 64
+_GROUPS, _GROUP_SIZE = 8, 8
+_FEWEST_SAMPLED = 1024  # For fewer queries, looking ahead costs more than a wrong guess.
+_COUNTED_AT_ONCE = 4096
 
 
-class Logs:
-    """Runs `search(chosen queries, log)` with logs that are large enough, or refuses to."""
+class Log(NamedTuple):
+    """The rows within the radii of some queries, as a `Collector` writes them."""
 
-    def __init__(self, search: Callable[[Any, Within], object], radii: Array, rows: int) -> None:
-        self._search, self._radii, self._each = search, radii, 64.0
+    radii: Array
+    distances: Array
+    rows: Array
+    owners: Array
+    counts: Array
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+
+def new_log(radii: Array, size: int) -> Log:
+    entries = np.empty((1, size)), np.empty((1, size), np.int64), np.empty(size, np.int32)
+    return Log(radii, *entries, np.zeros(len(radii), np.int64))
+
+
+class LogWriter:
+    """Runs `search(chosen queries, size)` with logs that are large enough, or refuses to."""
+
+    def __init__(self, search: Callable[[Any, int], Log], queries: int, rows: int) -> None:
+        self._search, self._each = search, 64.0
         self._totals: list[int] = []
-        if len(radii) >= 16 * _PILOT or len(radii) * rows > MOST_RESULTS:
-            self._look_ahead(rows)
+        if queries * rows > MOST_RESULTS:
+            self._look_ahead(queries)
+        elif queries >= _FEWEST_SAMPLED:
+            self._each = float(search(slice(None, None, queries // 64), 0).counts.mean())
 
-    def _look_ahead(self, rows: int) -> None:
+    def _look_ahead(self, queries: int) -> None:
         """Guess the size of the logs, and refuse early an answer that is surely too large.
 
         A few queries can have most of the neighbours, so the mean of a sample proves nothing. But
-        if 8 random groups of 8 queries each have so many, more than a 32nd of all such groups do,
+        if 8 random groups of queries each have so many, more than a 32nd of all such groups do,
         short of odds of 1 in 10^12.
         """
-        count = len(self._radii)
-        groups = np.random.default_rng(0).integers(count, size=(8, _PILOT // 8))
-        if count * rows <= MOST_RESULTS:
-            groups = groups.reshape(1, -1)
-        means = [self._run(group, 0).total[0] / len(group) for group in groups]
-        check_result_size(int(min(means) * count / 32), "the radius")
-        self._each = sorted(means)[len(means) // 2]
-        if max(means) * count > MOST_RESULTS:  # Count them all, before any memory is spent.
+        sample = np.random.default_rng(0).integers(queries, size=_GROUPS * _GROUP_SIZE)
+        means = np.sort(self._search(sample, 0).counts.reshape(_GROUPS, -1).mean(axis=1))
+        check_result_size(int(means[0] * queries / 32), "the radius")
+        self._each = means[_GROUPS // 2]
+        if means[-1] * queries > MOST_RESULTS:  # Count them all, before any memory is spent.
             total = 0
-            for start in range(0, count, 4096):
-                total += int(self._run(slice(start, start + 4096), 0).total[0])
+            for start in range(0, queries, _COUNTED_AT_ONCE):
+                total += self._search(slice(start, start + _COUNTED_AT_ONCE), 0).total
                 check_result_size(total, "the radius")
 
-    def _run(self, chosen: Any, size: int) -> Within:
-        columns = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
-        log = Within(
-            _ANY_COUNT, *columns, np.zeros(1, np.int64), frozen(self._radii[chosen], float)
-        )
-        self._search(chosen, log)
-        return log
-
-    def write(self, span: slice) -> Within:
+    def write(self, span: slice) -> Log:
         """The log of a span of the queries. If the guess at its size was short, search twice."""
-        log = self._run(span, int(2 * self._each * (span.stop - span.start)) + 2**16)
-        total = int(log.total[0])
-        self._totals.append(total)
+        log = self._search(span, int(2 * self._each * (span.stop - span.start)) + 2**16)
+        self._totals.append(total := log.total)
         check_result_size(sum(self._totals), "the radius")
-        return log if total <= len(log.rows) else self._run(span, total)
+        return log if total <= len(log.owners) else self._search(span, total)
 
 
-def join_logs(logs: list[Within], sort: bool, n_jobs: int | None) -> tuple[Array, Array, Array]:
+@kernel
+def group_log(
+    logged_distances: Array,
+    logged_rows: Array,
+    owners: Array,
+    ends: Array,
+    distances: Array,
+    rows: Array,
+    by_distance: bool,
+) -> None:
+    """Sort a log by query, then by (distance, row) or by row alone.
+
+    `ends` holds where each query's entries start in the padded output, and is left with their ends.
+    """
+    start = item(ends, 0)
+    for entry in range(len(owners)):
+        at = item(ends, item(owners, entry))
+        put(distances, at, item(logged_distances, entry))
+        put(rows, at, item(logged_rows, entry))
+        put(ends, item(owners, entry), at + 1)
+    for query in range(len(ends)):
+        stop = item(ends, query)
+        sort_between(distances, rows, start, stop, start, stop, 1.0 if by_distance else 0.0)
+        start = stop
+
+
+def join_logs(logs: list[Log], sort: bool, n_jobs: int | None) -> tuple[Array, Array, Array]:
     """The distances, rows and offsets of consecutive spans of queries."""
-    counts = [np.bincount(log.queries[: log.total[0]], minlength=len(log.radii)) for log in logs]
-    offsets, firsts = np.cumsum(np.concatenate([[0], *counts])), np.cumsum([0, *map(len, counts)])
-    out = (np.empty(offsets[-1] + PADDING), np.empty(offsets[-1] + PADDING, np.int64))
+    offsets = np.cumsum(np.concatenate([[0], *(log.counts for log in logs)]))
+    firsts = np.cumsum([0, *(len(log.counts) for log in logs)])
+    distances, rows = np.empty(offsets[-1] + PADDING), np.empty(offsets[-1] + PADDING, np.int64)
 
     def group(span: slice) -> None:
-        for part in range(span.start, span.stop):
-            group_log(logs[part], offsets[firsts[part] : firsts[part + 1]].copy(), out, sort)
+        for log, first in zip(logs[span], firsts[span], strict=False):
+            starts, owners = (
+                offsets[first : first + len(log.counts)].copy(),
+                log.owners[: log.total],
+            )
+            group_log(log.distances, log.rows, owners, starts, distances, rows, sort)
 
     run_spans(group, len(logs), 60 * offsets[-1] / max(len(logs), 1), n_jobs)
-    return out[0][:-PADDING], out[1][:-PADDING], offsets
+    return distances[:-PADDING], rows[:-PADDING], offsets
 
 
 def split(values: Array, offsets: Array) -> Array:

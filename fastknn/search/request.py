@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from fastknn.runtime.arrays import Array
 
+Answer = tuple[Array, Array]  # Distances and rows, with a line for each query.
+
 
 class Request(NamedTuple):
     """What every kind of query is given. Settings travel here, never on a shared index."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastknn.core.select import select_nearest
 from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.records import Record
 from fastknn.search.checks import check_result_size, check_values
 from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
@@ -131,8 +132,8 @@ class Snapshot(NamedTuple):
             if isinstance(value, np.ndarray):
                 arrays[value.ctypes.data] = value.nbytes
             elif isinstance(value, Searcher):
-                waiting += [value.rows, value.structure]
-            elif isinstance(value, tuple):
+                waiting += [value.rows, value.structure, value.later_cells]
+            elif isinstance(value, tuple | Record):
                 waiting += value
         return sum(arrays.values())
 

@@ -8,11 +8,10 @@ the learning starts again.
 Threads that race here may lose a few queries of the sample or an audit, which does no harm.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastknn.runtime.arrays import Array
+from fastknn.search.batches import BatchRunner
 from fastknn.search.recall import TOLERANCE, sample_size, share_missed
 from fastknn.search.request import Request
 
@@ -25,7 +24,7 @@ class QueryStream:
     """What small batches have shown, for one k and one recall."""
 
     def __init__(self, k: int, recall: float) -> None:
-        self.engine: Any = None  # None while searches are exact.
+        self.runner: BatchRunner | None = None  # None while searches are exact.
         self._size, self._allowed = sample_size(_USUAL_QUERIES, k), 1 - recall + TOLERANCE
         # Misses above the allowed share, summed over audits as in a CUSUM chart, and the sum at
         # which chance is an unlikely cause. Fewer neighbours make each audit noisier.
@@ -37,7 +36,7 @@ class QueryStream:
         """Count a batch. Return a sample to calibrate on, once one is wanted and complete."""
         count = len(request.queries)
         self._seen += count
-        if self.engine is not None or self._seen <= 0 or not count:
+        if self.runner is not None or self._seen <= 0 or not count:
             return None
         self._sample.append(request.part(np.arange(count)))  # A copy.
         if self._seen < self._size:
@@ -47,10 +46,10 @@ class QueryStream:
         own = [np.full(len(p.queries), -1) if p.own is None else p.own for p in parts]
         return request._replace(queries=queries, own=np.concatenate(own))
 
-    def start(self, engine: Any) -> None:
-        """Search with a newly calibrated `engine`, or exactly for a while if there is none."""
-        self.engine, self._excess = engine, 0.0
-        self._seen = -_RETRY_AFTER if engine is None else 0
+    def start(self, runner: BatchRunner | None) -> None:
+        """Search with a newly calibrated `runner`, or exactly for a while if there is none."""
+        self.runner, self._excess = runner, 0.0
+        self._seen = -_RETRY_AFTER if runner is None else 0
 
     def choose_audits(self, count: int) -> Array:
         """Which of the last `count` queries to check. They are spread by the golden ratio, so
@@ -63,4 +62,4 @@ class QueryStream:
         for missed in share_missed(found, exact).tolist():
             self._excess = max(0.0, self._excess + missed - self._allowed)
         if self._excess > self._alarm:
-            self.engine, self._seen = None, 0
+            self.runner, self._seen = None, 0

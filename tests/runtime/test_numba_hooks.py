@@ -4,15 +4,19 @@ from unittest import mock
 
 import pytest
 
-from fastknn.runtime import cache, jit
+from fastknn.runtime import jit
+from fastknn.runtime import numba_internals as internals
 
 HOOKS = [
-    (jit._KernelLibrary, "_optimize_functions"),
-    (jit._HelperLibrary, "_optimize_final_module"),
-    (jit._HelperLibrary, "_finalize_final_module"),
-    (jit._KernelCompiler, "compile_extra"),
-    (cache.BuildCache, "load_overload"),
-    (cache.BuildCache, "save_overload"),
+    (internals.LevelCodegen, "_get_host_cpu_name"),
+    (internals.LevelCodegen, "_get_host_cpu_features"),
+    (internals.KernelLibrary, "_optimize_functions"),
+    (internals.HelperLibrary, "_optimize_final_module"),
+    (internals.HelperLibrary, "_finalize_final_module"),
+    (internals.KernelCompiler, "compile_extra"),
+    (internals.KernelCache, "load_overload"),
+    (internals.KernelCache, "save_overload"),
+    (internals.Kernel, "_compile_for_args"),
 ]
 
 
@@ -27,6 +31,7 @@ def test_a_hook_overrides_a_method_that_numba_calls(owner, name, tmp_path):
 
     assert callable(getattr(super(owner, owner), name))
     with (
+        mock.patch.object(internals, "_codegen_for", internals.LevelCodegen),
         mock.patch("numba.config.CACHE_DIR", str(tmp_path)),
         mock.patch.object(owner, name, autospec=True, side_effect=vars(owner)[name]) as hook,
     ):

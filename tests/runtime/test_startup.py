@@ -14,8 +14,7 @@ import fastknn
 BY_HASH = py_compile.PycInvalidationMode.UNCHECKED_HASH
 SELECT = """
 import sys, numpy as np
-from fastknn.core.topk import select_lines
-from fastknn.core.select import select_nearest
+from fastknn.core.select import select_lines, select_nearest
 assert select_nearest(np.array([[3.0, 1, 2]]), None, 2)[1].tolist() == [[1, 2]]
 assert "sklearn" not in sys.modules
 print("compiled" if select_lines.stats.cache_misses else "loaded")
@@ -38,16 +37,15 @@ def test_the_cache_survives_two_first_runs_at_once_and_truncation(tmp_path):
     first_runs = [start(SELECT, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]
     assert "compiled" in list(map(output, first_runs))
     assert output(start(SELECT, NUMBA_CACHE_DIR=tmp_path)) == "loaded"
-    for path in tmp_path.rglob("*.nb?"):
+    for path in tmp_path.rglob("*.kernel"):
         path.write_bytes(path.read_bytes()[:50])
     assert output(start(SELECT, NUMBA_CACHE_DIR=tmp_path)) == "compiled"
     assert output(start(SELECT, NUMBA_CACHE_DIR=tmp_path)) == "loaded"
 
 
 def test_no_folder_needs_to_be_writable():
-    # File modes do not stop a superuser, so the refusal is made where numba probes for it.
-    refuse = "import os\ndef refuse(*_, **__): raise PermissionError\nos.makedirs = refuse\n"
-    assert output(start(refuse + SELECT)) == "compiled"
+    # File modes do not stop a superuser, but a file in place of the folder does.
+    assert output(start(SELECT, NUMBA_CACHE_DIR=__file__)) == "compiled"
 
 
 @pytest.mark.parametrize("access", ["load8(a, 9)", "store(a, -1, load8(a, 0))"])

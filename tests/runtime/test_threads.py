@@ -126,5 +126,5 @@ def test_a_limit_on_blas_that_overlaps_fits_is_neither_broken_nor_left_behind():
             with blas.limit(limits=3):
                 time.sleep(0.002)
                 assert {library["num_threads"] for library in blas.info()} == {3}
-    assert "head" in fits.result()[0]
+    assert "PCA prefix" in fits.result()[0]
     assert blas.info() == before

@@ -7,7 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
-from fastknn.runtime.jit import HAS_AVX2
+from fastknn.runtime.cpu import HAS_AVX2
 
 
 def normal(*shape):
@@ -19,11 +19,14 @@ def normal(*shape):
     [
         (lambda: normal(20_000, 3), "kd_tree"),
         (lambda: normal(20_000, 12) * 0.2 ** np.arange(12), "kd_tree"),
-        (lambda: normal(20_000, 12), "kmeans"),
+        (lambda: normal(100_000, 12), "kmeans"),
         (lambda: normal(20_000, 24) + 9 * np.tile(normal(40, 24), (500, 1)), "kmeans"),
         (lambda: normal(20_000, 64), "brute"),
-        (lambda: normal(20_000, 12) @ normal(12, 200), "head of 16"),
-        (lambda: normal(20_000, 12) @ normal(12, 500) + normal(20_000, 500) / 9, "head of 16"),
+        (lambda: normal(20_000, 12) @ normal(12, 200), "PCA prefix of 16"),
+        (
+            lambda: normal(20_000, 12) @ normal(12, 500) + normal(20_000, 500) / 9,
+            "PCA prefix of 16",
+        ),
         (lambda: normal(600, 5000), "brute, float32"),
     ],
 )
@@ -36,11 +39,11 @@ def test_the_choice_follows_the_data_and_stays_within_the_memory_bound(make, exp
 
 
 @pytest.mark.parametrize("offset", [0, 30])
-def test_a_small_far_group_gets_a_finer_head(offset):
+def test_a_small_far_group_gets_a_finer_prefix(offset):
     X = normal(30_000, 200) / np.arange(1, 201) ** 0.8
     X[::50] += offset
     index = Index(X)
-    head = index._rows.snapshot.indexed[0].searcher.structure.engine.head
-    assert head.short == (HAS_AVX2 and not offset)
-    assert (head.clustered == 16 * len(head.axes)) == bool(offset)
+    prefix = index._rows.snapshot.indexed[0].searcher.structure.engine.cells.prefix
+    assert prefix.short == (HAS_AVX2 and not offset)
+    assert (prefix.clustered == 16 * len(prefix.axes)) == bool(offset)
     oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)

@@ -191,7 +191,7 @@ def test_the_cache_keeps_types_and_shares_arrays():
     scalars = (np.float32(0.1), np.int32(3), np.True_, np.inf, 2, "text", None)
     cache, arrays = structure_cache.pack_structure(Request(X, scalars, links, links[:]), X)
     assert len(arrays) == 2
-    found = structure_cache.unpack_structure(json.loads(json.dumps(cache)), arrays)
+    found = structure_cache.unpack_structure(json.loads(json.dumps(cache)), arrays, None)
     assert type(found) is Request
     assert [(type(value), value) for value in found[1]] == [(type(v), v) for v in scalars]
     assert np.shares_memory(found[0], X)
@@ -211,13 +211,13 @@ def test_what_kernels_trust_is_always_checked(edit):
     cache, arrays = structure_cache.pack_structure((np.arange(5), 7, np.ones(3)), X)
     edit(cache, arrays)
     with pytest.raises(ValueError, match="structure does not match its checksum"):
-        structure_cache.unpack_structure(cache, arrays)
+        structure_cache.unpack_structure(cache, arrays, None)
 
 
 def test_a_cache_cannot_name_an_outside_class():
     cache, arrays = structure_cache.pack_structure(os.terminal_size((1, 1)), X)
     with pytest.raises(KeyError, match="terminal_size"):
-        structure_cache.unpack_structure(cache, arrays)
+        structure_cache.unpack_structure(cache, arrays, None)
 
 
 @mapped_or_not

@@ -1,82 +1,103 @@
-"""The float32 tile: 6 points against a block of 16, summed in registers.
+"""The float32 codecs: points as they are, with a tile of products or of differences."""
 
-A *panel* holds points in blocks of 16, column by column: its shape is (block, column, 16). Arrays
-of points have a spare row for each line of a tile past the first, so a last tile can read whole.
-"""
+from typing import Any, ClassVar
 
-from typing import Any, NamedTuple
+import numpy as np
 
+from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms
 from fastknn.core.norms import L1, L2, LInf, Norm, accumulate_gap
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel, variants
-from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zero_tile
-from fastknn.runtime.simd.memory import load16, put, spread, store_tile
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, add_product, minimum
-
-# `fill_table` sums this many columns at a time, so a sum has far fewer roundings than terms.
-SEGMENT = 64
+from fastknn.runtime.simd.lanes import lane_sum, zero_tile, zeros8
+from fastknn.runtime.simd.memory import load8, load16, spread, store
+from fastknn.runtime.simd.vector import TILE_ROWS, add_product, where
 
 
-class Products(NamedTuple):
-    """Dot products, in place of a norm of differences."""
+class Float32(Codec):
+    name = "float32"
+
+    def words(self, width: int) -> int:
+        return width
+
+    def segments(self, width: int) -> int:
+        return 0
+
+    def new_codes(self, lines: int, columns: int) -> Array:
+        return np.zeros((1, lines, columns), np.float32)
+
+    def error_shares(self, points: Array) -> Array:
+        return np.zeros(len(points))
+
+    def size(self, point: Array, origin: Array) -> Any:
+        squares = zeros8()
+        for j in range(0, len(point), 8):
+            values = load8(point, j) - load8(origin, j)
+            squares = add_product(squares, values, values)
+        return lane_sum(squares), np.float32(1)
+
+    def write(
+        self, point: Array, origin: Array, scale: Any, codes: Array, line: int, offset: int
+    ) -> Any:
+        for j in range(0, len(point), 8):
+            store(codes, line * codes.shape[2] + j, load8(point, j) - load8(origin, j))
+        return np.float32(0)
+
+    def add_column(self, sums: Any, queries: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def tile(
+        self, points: Array, first: int, blocks: Array, block: int, start: int, stop: int
+    ) -> Any:
+        """The sums of six points from `first` with a block, over columns start:stop."""
+        sums, width = zero_tile(), points.shape[-1]
+        own, theirs = first * width + start, block * blocks.shape[1] + start
+        for j in range(stop - start):
+            rows = load16(blocks, (theirs + j) * TILE_ROWS)
+            sums = self.add_column(sums, spread(points, own + j, width), rows)
+        return sums
 
 
-def _add_products(kind: Products, sums: Any, queries: Any, rows: Any) -> Any:
-    return add_product(sums, queries, rows)
+class Products(Float32):
+    """Euclidean distance from dot products."""
+
+    cycles_a_value = 1 / 13
+
+    def add_column(self, sums: Any, queries: Any, rows: Any) -> Any:
+        return add_product(sums, queries, rows)
+
+    def values(
+        self, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, block: int
+    ) -> Any:
+        stop = min(panel.words.shape[1], queries.columns)
+        products = self.tile(queries.codes, first, panel.words, block, 0, stop)
+        return add_product(load16(terms.values, block * TILE_ROWS), products, -2)
 
 
-def _add_gaps(norm: Norm, sums: Any, queries: Any, rows: Any) -> Any:
-    return accumulate_gap(norm, sums, queries, rows)
+class Gaps(Float32):
+    """A norm's power of the differences. Nothing cancels, so points need no origin nearby."""
+
+    cycles_a_value = 1 / 10
+    is_euclidean = False
+    norm: ClassVar[Norm]
+
+    def add_column(self, sums: Any, queries: Any, rows: Any) -> Any:
+        return accumulate_gap(self.norm, sums, queries, rows)
+
+    def values(
+        self, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, block: int
+    ) -> Any:
+        powers = self.tile(queries.codes, first, panel.words, block, 0, panel.words.shape[1])
+        return where(load16(terms.values, block * TILE_ROWS) < np.inf, powers, np.inf)
 
 
-_step = variants({Products: _add_products, L2: _add_gaps, L1: _add_gaps, LInf: _add_gaps})
+class L1Gaps(Gaps):
+    norm = L1()
 
 
-@helper
-def float_tile(
-    kind: Products | Norm, points: Array, first: int, panel: Array, block: int, columns: Any
-) -> Any:
-    """Products or powers of six points from `first` with a block, over a range of columns."""
-    sums, width = zero_tile(), points.shape[1]
-    start, stop = columns
-    own, theirs = first * width + start, block * panel.shape[1] + start
-    for j in range(stop - start):
-        rows = load16(panel, (theirs + j) * TILE_ROWS)
-        sums = _step(kind, sums, spread(points, own + j, width), rows)
-    return sums
+class LInfGaps(Gaps):
+    norm = LInf()
 
 
-@kernel
-def fill_table(kind: Products | L2, points: Array, panel: Array, table: Array) -> None:
-    """The product, or the squared distance, of each point with each one of the panel.
+class L2Gaps(Gaps):
+    """For tables of squared distances."""
 
-    `points` and `table` have spare rows.
-    """
-    width, count = panel.shape[1], len(points) - TILE_QUERIES + 1
-    group = max(1, 4096 // width)  # Blocks that stay in cache together.
-    for first_block in range(0, len(panel), group):
-        for first in range(0, count, TILE_QUERIES):
-            for block in range(first_block, min(first_block + group, len(panel))):
-                sums = zero_tile()
-                for start in range(0, width, SEGMENT):
-                    columns = (start, min(start + SEGMENT, width))
-                    sums = sums + float_tile(kind, points, first, panel, block, columns)
-                at = first * table.shape[1] + block * TILE_ROWS
-                store_tile(table, at, sums, table.shape[1])
-
-
-@kernel
-def least_columns(table: Array, columns: Array, values: Array) -> None:
-    """The first column that holds each line's least value, and that value."""
-    width = table.shape[1]
-    for line in range(len(columns)):
-        start = line * width
-        lanes = load16(table, start)
-        for at in range(start + TILE_ROWS, start + width, TILE_ROWS):
-            lanes = minimum(lanes, load16(table, at))
-        least, column = lane_min(lanes), 0
-        for at in range(width - TILE_ROWS, -1, -TILE_ROWS):
-            found = bits(load16(table, start + at) == least)
-            column = at + lowest_bit(found) if found else column
-        put(columns, line, column)
-        put(values, line, least)
+    norm = L2()

@@ -1,161 +1,192 @@
-"""The 8-bit tile: the products of `tile.py`, four columns to a lane. It needs AVX2.
+"""The 8-bit codecs: a point is scaled and rounded, and its codes lie four to a 32-bit word.
 
-A point is scaled, and rounded to whole numbers of at most `LARGEST_CODE`. The instruction takes one
-unsigned operand, so queries are stored with `LARGEST_CODE` added, and a row's sums start from
-minus what that adds. It sums two products into 16 bits, at most 2 * 180 * 90, which never
-saturates. So each lane of 32 bits holds two sums: of columns 0 and 1 of every four, and of
-columns 2 and 3. They may wrap on the way, but after a segment each is the product of two *halves*
-no longer than 181, which fits.
+Codes hold a' = a - e and b' = b - f, so a.b - a'.b' = a.f + e.b'. For any n > 0, twice that is at
+most n|a|^2 + |f|^2 / n + |e|^2 / n + n|b'|^2. This is tightest where n = |e| / |a|.
+
+Some instructions take one unsigned operand. Queries are then stored with an offset added, and a
+row's sums start from minus what that adds. Each instruction set has a subclass in its own file.
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
+from fastknn.core.codecs.codec import (
+    SLAB_BLOCKS,
+    Codec,
+    EncodedQueries,
+    Panel,
+    RowTerms,
+    Tile,
+    keep_if_any,
+)
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, instruction
-from fastknn.runtime.simd.lanes import lane_max, lane_numbers, lane_sum, zero_tile, zeros8, zeros16
-from fastknn.runtime.simd.memory import load8, load16, spread, store
+from fastknn.runtime.jit import helper
+from fastknn.runtime.simd.lanes import any_above, lane_max, lane_sum, zero_tile, zeros8, zeros16
+from fastknn.runtime.simd.memory import item, load8, load16, on_stack, spread, store
 from fastknn.runtime.simd.vector import (
-    I32,
-    TILE_QUERIES,
     TILE_ROWS,
-    Vector,
     absolute,
     add_product,
-    call_llvm,
     convert,
     maximum,
+    minimum,
     reinterpret,
     rounded,
-    shuffle,
-    where,
 )
 
-LARGEST_CODE = 90
-SEGMENT_WORDS = 32  # A word is four codes, in the bits of a float32.
-_PER_CODE = np.float32(1 / LARGEST_CODE)
-_PER_HALF = np.float32(1 / 176)  # Rounding 64 columns adds up to 4 to a half's length.
-_LEAST_STEP = np.float32(2**-60)  # Values whose squares underflow then round to zero.
-_OFFSET_WORD = LARGEST_CODE * 0x01010101
-
-
-def _pairs_of(builder: Any, name: str, operand: Any, result: Any, a: Any, b: Any) -> Any:
-    """One of AVX2's multiply-and-add-neighbours instructions, on both halves of 16 words."""
-    halves = []
-    for lanes in (range(8), range(8, 16)):
-        left, right = (builder.bitcast(shuffle(builder, x, lanes), operand) for x in (a, b))
-        halves.append(call_llvm(builder, f"llvm.x86.avx2.{name}", result, left, right))
-    order = list(range(2 * result.count))
-    return builder.shuffle_vector(*halves, ir.Constant(ir.VectorType(I32, len(order)), order))
-
-
-_BYTES, _SHORTS = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
-
-
-@instruction
-def _byte_products(typing: Any, unsigned: Any, signed: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows = builder.extract_value(args[1], 0)
-        lines = cgutils.unpack_tuple(builder, args[0], unsigned.height)
-        sums = [_pairs_of(builder, "pmadd.ub.sw", _BYTES, _SHORTS, line, rows) for line in lines]
-        return cgutils.pack_array(builder, sums)
-
-    return Vector(types.int16, 2 * TILE_ROWS, unsigned.height)(unsigned, signed), generate
-
-
-@instruction
-def _add_halves(typing: Any, sums: Any) -> Any:
-    words = Vector(types.int32, TILE_ROWS, TILE_QUERIES)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ones, ints = ir.Constant(words.line, [0x00010001] * TILE_ROWS), ir.VectorType(I32, 8)
-        lines = [builder.bitcast(x, words.line) for x in cgutils.unpack_tuple(builder, args[0])]
-        wide = [_pairs_of(builder, "pmadd.wd", _SHORTS, ints, line, ones) for line in lines]
-        return cgutils.pack_array(builder, wide)
-
-    return words(sums), generate
+SEGMENT_WORDS = 32
+SEGMENT_COLUMNS = 4 * SEGMENT_WORDS
+LEAST_SCALE = np.float32(2**-60)  # Values whose squares underflow then round to zero.
+# Rounding a million columns adds up to 512 to this, and two such lengths multiply to under 2^30.
+_PER_LENGTH = np.float32(1 / 32_000)
 
 
 @helper
 def code_at(codes: Array, line: int, segment: int) -> int:
-    """Codes have the shape (segment, line, word), so that a tile reads them at a fixed stride."""
     return (segment * codes.shape[1] + line) * SEGMENT_WORDS
 
 
+class Int8(Codec):
+    """With an instruction that adds four products of bytes to each 32-bit lane: `add_products`."""
+
+    name = "8-bit"
+    largest_code: ClassVar[int] = 127
+    relative_error = 1 / 110
+
+    def words(self, width: int) -> int:
+        return -(-width // 4)
+
+    def segments(self, width: int) -> int:
+        return -(-width // SEGMENT_COLUMNS)
+
+    def new_codes(self, lines: int, columns: int) -> Array:
+        return np.zeros((self.segments(columns), lines, SEGMENT_WORDS), np.float32)
+
+    def error_shares(self, points: Array) -> Array:
+        # Rounding loses a twelfth of the squared scale in each column.
+        scales = np.abs(points).max(axis=1) / self.largest_code
+        squares, n = np.einsum("ij,ij->i", points, points) + 1e-30, self.relative_error
+        return n + np.maximum(points.shape[1] / 12 * scales**2 / squares / n, n)
+
+    def size(self, point: Array, origin: Array) -> Any:
+        largest, squares = zeros8(), zeros8()
+        for j in range(0, len(point), 8):
+            values = load8(point, j) - load8(origin, j)
+            squares, largest = (
+                add_product(squares, values, values),
+                maximum(largest, absolute(values)),
+            )
+        square = lane_sum(squares)
+        scale = lane_max(largest) * np.float32(1 / self.largest_code)
+        return square, max(max(scale, math.sqrt(square) * _PER_LENGTH), LEAST_SCALE)
+
+    def write(
+        self, point: Array, origin: Array, scale: Any, codes: Array, line: int, offset: int
+    ) -> Any:
+        factor, losses = np.float32(1) / scale, zeros8()
+        for j in range(0, len(point), 8):
+            values = (load8(point, j) - load8(origin, j)) * factor
+            whole = rounded(values)
+            losses = add_product(losses, values - whole, values - whole)
+            small = convert(convert(whole, np.int32) + offset, np.int8)
+            word = code_at(codes, line, j // SEGMENT_COLUMNS) + j // 4 % SEGMENT_WORDS
+            store(codes, word, reinterpret(small, np.float32))
+        return lane_sum(losses) * scale * scale
+
+    def charge(self, square: Any, loss: Any, columns: int) -> Any:
+        n = np.float32(min(math.sqrt(columns) / 10, 1.0) * self.relative_error)
+        # |b'|^2 <= (1 + n)|b|^2 + (1 + 1/n)|f|^2, so one charge serves rows and queries.
+        return (n * square + loss / n) * np.float32(1 + n + n)
+
+    def as_sums(self, words: Any) -> Any:
+        """The same bits, in the lanes that `add_products` sums in."""
+        return reinterpret(words, np.int32)
+
+    def add_products(self, sums: Any, queries: Any, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def widen(self, sums: Any) -> Any:
+        """The sums of a segment, in 32 bits a row."""
+        return sums
+
+    def finish_block(self, panel: Panel, block: int) -> None:
+        offsets = reinterpret(zeros16(), np.int32) + self.query_offset * 0x01010101
+        count, segments = panel.words.shape[1], panel.starts.shape[1]
+        for segment in range(segments):
+            sums = self.as_sums(zeros16())
+            for word in range(segment * SEGMENT_WORDS, min((segment + 1) * SEGMENT_WORDS, count)):
+                rows = load16(panel.words, (block * count + word) * TILE_ROWS)
+                sums = self.add_products(sums, offsets, rows)
+            negated = reinterpret(self.as_sums(zeros16()) - sums, np.float32)
+            store(panel.starts, (block * segments + segment) * TILE_ROWS, negated)
+
+    def segment_products(
+        self, panel: Panel, codes: Array, first: int, block: int, segment: int
+    ) -> Any:
+        words, at = panel.words, code_at(codes, first, segment)
+        count = words.shape[1]
+        start = load16(panel.starts, (block * panel.starts.shape[1] + segment) * TILE_ROWS)
+        sums = self.as_sums(zero_tile()) + self.as_sums(start)
+        for word in range(min(SEGMENT_WORDS, count - segment * SEGMENT_WORDS)):
+            rows = load16(words, (block * count + segment * SEGMENT_WORDS + word) * TILE_ROWS)
+            sums = self.add_products(sums, spread(codes, at + word, SEGMENT_WORDS), rows)
+        return self.widen(sums)
+
+    def products(self, panel: Panel, codes: Array, first: int, block: int) -> Any:
+        sums = reinterpret(zero_tile(), np.int32)
+        for segment in range(len(codes)):
+            sums = sums + self.segment_products(panel, codes, first, block, segment)
+        return sums
+
+    def values(
+        self, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, block: int
+    ) -> Any:
+        products = self.products(panel, queries.codes, first, block)
+        return _brackets(products, panel, terms, queries, first, block)
+
+    def prepare_slab(self, tile: Tile, first: int, start: int, stop: int, scratch: Array) -> None:
+        """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?
+
+        `scratch` gets, for each block and line, the product that a row must exceed.
+        """
+        for block in range(start, stop):
+            room = load8(tile.limits, 0) - item(tile.terms.least, block)
+            needed = room / _factors(tile.panel, tile.queries, first, block)
+            needed = minimum(maximum(needed, -(2**30)), 2**30)
+            store(scratch, block % SLAB_BLOCKS * 8, convert(needed, np.int32) - 2)
+
+    def passing(self, tile: Tile, first: int, block: int, scratch: Array, values: Array) -> int:
+        codes = tile.queries.codes
+        if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
+            products = self.segment_products(tile.panel, codes, first, block, 0)
+            return _passing_lines(products, tile, first, block, scratch, values)
+        products = self.products(tile.panel, codes, first, block)
+        return _passing_lines(products, tile, first, block, scratch, values)
+
+
 @helper
-def byte_segment(
-    codes: Array, first: int, panel: Array, starts: Array, block: int, part: int
+def _factors(panel: Panel, queries: EncodedQueries, first: int, block: int) -> Any:
+    """For each line, what a product of codes adds to the bracket."""
+    return load8(queries.scales, first) * (np.float32(-2) * item(panel.scales, block))
+
+
+@helper
+def _brackets(
+    products: Any, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, block: int
 ) -> Any:
-    """`byte_tile` over one segment of the columns."""
-    words, at = panel.shape[1], code_at(codes, first, part)
-    start = load16(starts, (block * starts.shape[1] + part) * TILE_ROWS)
-    sums = reinterpret(zero_tile(), np.int16) + reinterpret(start, np.int16)
-    for word in range(min(SEGMENT_WORDS, words - part * SEGMENT_WORDS)):
-        rows = load16(panel, (block * words + part * SEGMENT_WORDS + word) * TILE_ROWS)
-        sums = sums + _byte_products(spread(codes, at + word, SEGMENT_WORDS), rows)
-    return _add_halves(sums)
+    factors = on_stack(np.float32, 8)
+    store(factors, 0, _factors(panel, queries, first, block))
+    row_terms = load16(terms.values, block * TILE_ROWS)
+    return add_product(row_terms, convert(products, np.float32), spread(factors, 0, 1))
 
 
 @helper
-def byte_tile(codes: Array, first: int, panel: Array, starts: Array, block: int) -> Any:
-    """The products of six queries' codes, from `first`, with the codes of a block."""
-    sums = reinterpret(zero_tile(), np.int32)
-    for part in range(len(codes)):
-        sums = sums + byte_segment(codes, first, panel, starts, block, part)
-    return sums
-
-
-@helper
-def fill_starts(panel: Array, starts: Array, block: int) -> None:
-    """Write what each sum of a block starts from."""
-    offsets, words = reinterpret(zeros16(), np.int32) + _OFFSET_WORD, panel.shape[1]
-    for part in range(starts.shape[1]):
-        sums = reinterpret(zeros16(), np.int16)
-        for word in range(part * SEGMENT_WORDS, min((part + 1) * SEGMENT_WORDS, words)):
-            sums = sums - _byte_products(offsets, load16(panel, (block * words + word) * TILE_ROWS))
-        store(starts, (block * starts.shape[1] + part) * TILE_ROWS, reinterpret(sums, np.float32))
-
-
-@helper
-def finest_step(point: Any, origin: Any) -> tuple[Any, Any]:
-    """The squared length of a point less an origin, and the least step that its codes can have.
-
-    Each argument is an array and a flat offset into it.
-    """
-    (points, at), (origins, start) = point, origin
-    width, largest, square, longest = origins.shape[1], zeros8(), np.float32(0), np.float32(0)
-    for first in range(0, width, 4 * SEGMENT_WORDS):
-        squares = zeros8()
-        for j in range(first, min(first + 4 * SEGMENT_WORDS, width), 8):
-            values = load8(points, at + j) - load8(origins, start + j)
-            squares = add_product(squares, values, values)
-            largest = maximum(largest, absolute(values))
-        first_half = lane_sum(where((lane_numbers() & 2) == 0, squares, 0))
-        second_half = lane_sum(where((lane_numbers() & 2) == 2, squares, 0))
-        square += first_half + second_half
-        longest = max(longest, max(first_half, second_half))
-    step = max(lane_max(largest) * _PER_CODE, math.sqrt(longest) * _PER_HALF)
-    return square, max(step, _LEAST_STEP)
-
-
-@helper
-def quantise(point: Any, origin: Any, step: Any, to: Any) -> Any:
-    """Write the codes of a point less an origin, and return the squared length that they lose.
-
-    `to` is the codes, a line of them, and what to add to each.
-    """
-    (points, at), (origins, start), (codes, line, offset) = point, origin, to
-    factor, losses = np.float32(1) / step, zeros8()
-    for j in range(0, origins.shape[1], 8):
-        values = (load8(points, at + j) - load8(origins, start + j)) * factor
-        whole = rounded(values)
-        losses = add_product(losses, values - whole, values - whole)
-        small = convert(convert(whole, np.int32) + offset, np.int8)
-        word = code_at(codes, line, j // (4 * SEGMENT_WORDS)) + j // 4 % SEGMENT_WORDS
-        store(codes, word, reinterpret(small, np.float32))
-    return lane_sum(losses) * step * step
+def _passing_lines(
+    products: Any, tile: Tile, first: int, block: int, needed: Array, values: Array
+) -> int:
+    if not any_above(products, spread(needed, block % SLAB_BLOCKS * 8, 1)):
+        return 0
+    brackets = _brackets(products, tile.panel, tile.terms, tile.queries, first, block)
+    return keep_if_any(brackets, tile.limits, values)

@@ -1,21 +1,23 @@
-"""Searching cells approximately: rows are ranked by estimates, and only the best are measured."""
+"""The short cuts of k-means cells: scanning only the nearest, or ranking rows by estimates."""
 
+import functools
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.codecs.codec import Int8
-from fastknn.core.collector import Collector
+from fastknn.core.codecs.codec import Tile
+from fastknn.core.codecs.panels import new_queries
 from fastknn.core.margins import UNDERFLOW
-from fastknn.core.metrics import Metric
-from fastknn.core.space import Space
-from fastknn.engines.ivf.cells import Cells, Clusters
-from fastknn.engines.ivf.engine import CellEngine
-from fastknn.engines.ivf.pca_prefix import squared_rests
-from fastknn.engines.ivf.ranking import Estimates
-from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.simd.vector import TILE_ROWS
-from fastknn.runtime.steps import Do
+from fastknn.core.norms import L1
+from fastknn.core.source import Source
+from fastknn.core.space import SPARE_ROWS
+from fastknn.engines.ivf.cells import Cells, Quantiser
+from fastknn.engines.ivf.estimates import ESTIMATE_STATE, Estimates
+from fastknn.engines.ivf.workspace import ScanWorkspace, largest_scan_batch, scan_cycles
+from fastknn.runtime.arrays import Array
 
 # With a margin of a third of the query's squared rest, estimates lose about 2% of the neighbours,
 # and with a half 0.3%, on images, descriptors and text alike.
@@ -23,72 +25,131 @@ _MARGIN_FOR_EFFORT = 1.1
 _NEAR_RANK = 12
 
 
-def for_estimates(cells: Cells) -> Cells:
-    """A view of k-means cells whose filters give estimates, and whose gaps are cube roots."""
-    panel, clusters, head, sketches = cells
-    assert clusters is not None
-    shared = np.column_stack([panel.shared[:, 0], clusters.estimates.min(axis=1)])
-    panel = panel._replace(squares=clusters.estimates, shared=frozen(shared))
-    if head is not None:
-        panel = panel._replace(origins=frozen(panel.origins[:, : head.estimated]))
-        head = head._replace(axes=head.axes[: head.estimated // TILE_ROWS])
-    clusters = clusters._replace(gaps=np.cbrt(clusters.gaps + np.float32(UNDERFLOW)))
-    return Cells(panel, clusters, head, sketches)
+class CellApproximations:
+    def __init__(self, cells: Cells, quantiser: Quantiser) -> None:
+        self._cells, self._quantiser, self.n_cells = cells, quantiser, cells.n_cells
+
+    @functools.cached_property
+    def _probe_model(self) -> "ProbeModel":
+        return ProbeModel(np.cbrt(self._quantiser.gaps + np.float32(UNDERFLOW)))
+
+    def with_probes(self, n_probe: int) -> "Shortcut":
+        return Shortcut(self._cells, partial(ProbingWorkspace, n_probe))
+
+    def with_effort(self, effort: float) -> "Shortcut":
+        cells, space = self._cells, self._cells.space
+        if space.metric.is_euclidean:
+            workspace = partial(EstimatingWorkspace, self._probe_model, effort)
+            return Shortcut(cells, workspace, _MARGIN_FOR_EFFORT * effort)
+        if isinstance(space.metric.norm, L1):  # Bisectors are Euclidean, and sums are far longer.
+            effort *= min(1.5 / space.width**0.5, 1)
+        return Shortcut(cells, partial(ScanWorkspace, share=effort))
 
 
-class EstimatingEngine(CellEngine):
-    """Takes cells `for_estimates`. Every allowance for error grows with the one `effort`."""
+class Shortcut(NamedTuple):
+    """Cells, searched in another kind of workspace."""
 
-    def __init__(self, cells: Cells, metric: Metric, space: Space, effort: float) -> None:
-        super().__init__(cells, metric, space, effort)
-        self._margin, self._rounds = _MARGIN_FOR_EFFORT * effort, frozen([0, effort / 2, effort])
+    cells: Cells
+    new_workspace: Callable[[Cells, Source, int, int], ScanWorkspace]
+    margin: float = 0.0  # Of its estimates.
 
-    def _bound(self, clusters: Clusters, table: Array, homes: Array, spans: Array, do: Do) -> None:
-        """In place of a bound, how far off a cell is likely to be.
-
-        The wall before a cell is at its centre's excess in squared distance, over twice the gap
-        between the centres. But a cell with a far centre has few rows near that wall, and where
-        many cells are about as near, each holds less. So the gap gives way in part to the excess of
-        a near centre, which scans a sixth to a quarter fewer rows for the same recall.
-        """
-        excess = table[: len(homes), : len(clusters.radii)]
-        rank = min(_NEAR_RANK, len(clusters.radii) - 1)
-
-        def judge() -> None:
-            np.subtract(excess, spans[:, None], excess)
-            near = np.cbrt(np.partition(excess, rank)[:, rank, None] + np.float32(UNDERFLOW**2))
-            gaps = clusters.gaps[homes] if len(clusters.gaps) else np.sqrt(near)
-            gaps *= 2 * near
-            with np.errstate(over="ignore"):
-                np.divide(excess, gaps, excess)
-            np.sqrt(spans, spans)
-
-        do(judge)
-
-    def _room(self, k: int) -> int:
-        """The most candidates that a query keeps: several times the number that is usual."""
-        return int(2 * k + (k + 20) * (2 + 16 * self._margin))
+    def query_cycles(self) -> float:
+        return scan_cycles(self.cells)
 
     def largest_batch(self, k: int) -> int:
-        return super().largest_batch(
-            k + self._room(k) // 6
-        )  # Six candidates are as large as one k.
+        # Six candidates take as much memory as one neighbour.
+        return largest_scan_batch(self.cells, k + _candidate_room(k, self.margin) // 6)
 
-    def search(self, collector: Collector, do: Do) -> None:
-        (panel, _, head, _), k = self.cells, collector.goal.k
-        batch = self._batch(collector.queries, do)
-        rests = np.zeros(len(batch.lengths), np.float32)
-        if head is not None:
-            rests = squared_rests(batch.lengths, batch.heads, head, do)
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> ScanWorkspace:
+        return self.new_workspace(self.cells, source, n_queries, most_k)
+
+
+class ProbingWorkspace(ScanWorkspace):
+    """Scans each query's `n_probe` nearest cells."""
+
+    def __init__(
+        self, n_probe: int, cells: Cells, source: Source, n_queries: int, most_k: int
+    ) -> None:
+        super().__init__(cells, source, n_queries, most_k)
+        self._n_probe = n_probe
+
+    def _bound(self, quantiser: Quantiser) -> None:
+        squares = self._bounds_by_query
+        farther = np.argpartition(squares, self._n_probe - 1, axis=1)[:, self._n_probe :]
+        np.put_along_axis(squares, farther, np.nan, axis=1)
+        super()._bound(quantiser)
+
+
+class ProbeModel(NamedTuple):
+    """How far off a cell's rows are likely to be, in place of a bound.
+
+    The bisector before a cell is at its centre's excess in squared distance, over twice the gap
+    between the centres. But a cell with a far centre has few rows near that bisector, and where
+    many cells are about as near, each holds less. So the gap gives way in part to the excess of a
+    near centre, which scans a sixth to a quarter fewer rows for the same recall.
+    """
+
+    cbrt_centre_distances: Array  # Empty where the gaps are not stored.
+
+    def judge(self, squares: Array, homes: Array, home_squares: Array) -> None:
+        """Turn squared distances to the centres into likely distances to the cells."""
+        excess = np.subtract(squares, home_squares[:, None], out=squares)
+        rank = min(_NEAR_RANK, excess.shape[1] - 1)
+        near = np.cbrt(np.partition(excess, rank)[:, rank, None] + np.float32(UNDERFLOW**2))
+        known = self.cbrt_centre_distances
+        gaps = known[homes] if len(known) else np.sqrt(near)
+        gaps *= 2 * near
+        with np.errstate(over="ignore"):
+            np.divide(excess, gaps, out=excess)
+
+
+def _candidate_room(k: int, margin: float) -> int:
+    """The most candidates that a query keeps: several times the number that is usual."""
+    return int(2 * k + (k + 20) * (2 + 16 * margin))
+
+
+class EstimatingWorkspace(ScanWorkspace):
+    """Ranks rows by estimates. Every allowance for error grows with the one `effort`."""
+
+    def __init__(
+        self,
+        model: ProbeModel,
+        effort: float,
+        cells: Cells,
+        source: Source,
+        n_queries: int,
+        most_k: int,
+    ) -> None:
+        self._model, self._margin = model, _MARGIN_FOR_EFFORT * effort
+        super().__init__(cells, source, n_queries, most_k, effort)
         # The errors of codes cancel as the root of the number of columns. At a usual margin of a
-        # third, these allow for several times the error that is left: of the bytes, of a sketch.
-        blur = (
-            1 / (3 * math.sqrt(panel.origins.shape[1])) if isinstance(panel.filter, Int8) else 0.0
-        )
-        caution = min(4 * self._margin / math.sqrt(len(self._space.centre)), 1.0)
-        # Candidates are all eligible, and their heads' rounding is behind them.
-        collector = collector._replace(
-            rows_for_bound=k, margins=collector.margins._replace(rounding=0.0)
-        )
-        way = Estimates(self._margin, rests, blur)
-        self._scan(way, batch, collector, (self._room(k), caution), do)
+        # third, these allow for several times the error that is left: of the tile, of refine codes.
+        blur = 20 * cells.codec.relative_error / math.sqrt(self._batch.tile.queries.columns)
+        self._candidates.caution = min(4 * self._margin / math.sqrt(cells.space.width), 1.0)
+        rests, states = np.zeros(n_queries, np.float32), np.empty(n_queries, ESTIMATE_STATE)
+        self._ranking = Estimates(self._margin, rests, blur, states)
+
+    def _tile(self, n_queries: int, room: int) -> Tile:
+        cells = self._cells
+        assert cells.quantiser is not None
+        columns = cells.prefix.estimated if cells.prefix else cells.panel.origins.shape[1]
+        queries = new_queries(cells.codec, n_queries, columns, charged=False)
+        return self._new_tile(cells.quantiser.estimate_terms, queries, room)
+
+    def _rounds(self) -> tuple[float, ...]:
+        return 0.0, 0.5, 1.0
+
+    def _room(self, rank: int) -> int:
+        return _candidate_room(rank, self._margin)
+
+    def _bound(self, quantiser: Quantiser) -> None:
+        distances = self._batch.home_distances
+        self._model.judge(self._bounds_by_query, self._homes, distances)
+        np.sqrt(distances, out=distances)
+
+    def _prepare_ranking(self) -> None:
+        self._candidates.rank = k = self.collector.k  # Candidates are all eligible.
+        self._candidates.room = self._room(k)
+        if prefix := self._cells.prefix:
+            lengths = self._lengths[:-SPARE_ROWS]
+            self._ranking.rests = prefix.squared_rests(lengths, self._batch.points)

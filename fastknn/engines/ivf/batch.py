@@ -1,34 +1,48 @@
 """The queries of a scan over cells, and the space that it works in."""
 
-from typing import NamedTuple
+import numpy as np
 
-from fastknn.core.codecs.codec import SLAB_BLOCKS, Encoded
+from fastknn.core.codecs.codec import SLAB_BLOCKS, Tile
+from fastknn.core.codecs.panels import Encode, FilterSlab
+from fastknn.core.collector import Collector
 from fastknn.core.shortlist import SPARE, Shortlist
-from fastknn.engines.ivf.refine import Candidates
-from fastknn.runtime.arrays import Array
+from fastknn.engines.ivf.candidates import Candidates
+from fastknn.runtime.arrays import Array1, Array2
+from fastknn.runtime.jit import helper
+from fastknn.runtime.records import Counter, Record
+from fastknn.runtime.simd.memory import item
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
-RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of one query's run of the shortlist.
-PICKS = TILE_QUERIES * RUN  # Where its last run starts.
+RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of each line's run of rows that passed a tile.
+PICKS = TILE_QUERIES * RUN  # Where one more run starts, for the rows that go on next.
 
 
-class Batch(NamedTuple):
-    heads: Array
-    sketches: tuple[Array, Array]  # The rows' by id, empty without a head; and the queries'.
-    lengths: Array  # Of the whole points.
-    bounds: Array  # (cell, query): how far off its rows are, at least or by a guess. NaN: no scan.
-    spans: Array  # A typical distance, that orders the cells until the reach is shorter.
-    order: Array  # To finish in: queries with one home share rows, which then stay in cache.
-    rounds: Array  # Rising shares of the reach.
+class Batch(Record):
+    collector: Collector
+    candidates: Candidates
+    tile: Tile
+    encode: Encode
+    filter: FilterSlab
+    is_euclidean: bool
+    tile_cycles: float  # For one query and one block.
+    budget: int  # Of one call, in cycles.
+
+    points: Array2[np.float32]  # What the tile reads: prefixes, or whole points.
+    # (cell, query): how far off the cell's rows are, at least or by a guess. NaN: no visit is due.
+    cell_bounds: Array2[np.float32]
+    home_distances: Array1[np.float32]  # They order the cells until the prune radius is shorter.
+    order: Array1[np.int64]  # To finish in: queries with one home share rows, which stay in cache.
+    rounds: Array1[np.float64]  # Rising shares of the prune radius.
+
+    allowed: Array1[np.float32]  # For each query, the highest cell bound that this round visits.
+    visitors: Shortlist  # The queries that visit the current cell.
+    picks: Array1[np.int32]  # The ids of the last run.
+    done: Counter = 0  # Visits to cells, and then answers.
+    work: Counter = 0
 
 
-class Scratch(NamedTuple):
-    visitors: Shortlist  # The queries that scan the current cell.
-    allowed: Array  # For each query, the highest bound that this round scans.
-    encoded: Encoded
-    shortlist: Shortlist  # A run for each line of a tile, then one for the rows that go on next.
-    picks: Array  # The ids of that last run.
-    ends: Array  # Of each line's run.
-    limits: Array  # For each line, padded to eight.
-    waiting: Candidates
-    progress: Array  # How many visits to cells and then answers are done, and their work.
+@helper
+def tile_limit(batch: Batch, line: int, query: int) -> float:
+    """The highest value of a tile that is within the prune radius, for a line of the encoding."""
+    radius = batch.collector.lists.states[query].prune_radius
+    return radius * radius - item(batch.tile.queries.terms, line) if batch.is_euclidean else radius

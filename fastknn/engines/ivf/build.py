@@ -1,142 +1,174 @@
-"""Building k-means cells: train centres on a sample, then place and pack every row."""
+"""Building cells: train centres on a sample, then place and pack every row."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.cluster.means import cluster_means
-from fastknn.core.codecs.codec import Codec
-from fastknn.core.margins import CLAMP
-from fastknn.core.metrics import Metric
-from fastknn.core.norms import L2
-from fastknn.core.space import Space, embed, lengths_of, new_points, padded
-from fastknn.core.tables import SPARE_ROWS, as_panel, as_points, distance_table, nearest_centres
-from fastknn.engines.ivf.cells import NO_REFINE_CODES, Cells, Clusters, pack
-from fastknn.engines.ivf.pca_prefix import PcaPrefix, new_prefixes, project, squared_rests
-from fastknn.engines.ivf.refine_codes import TAIL_BYTES, write_refine_codes
-from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.cluster.assignment import assign, assignment_cycles, encode_rows, pack_centres
+from fastknn.cluster.lloyd import Clustering, longest_span
+from fastknn.cluster.seeding import random_centres
+from fastknn.core.codecs.codec import Codec, Panel, RowTerms
+from fastknn.core.codecs.panels import pack
+from fastknn.core.margins import CLAMP, float32_margins
+from fastknn.core.space import SPARE_ROWS, Space, as_points, euclidean_lengths, new_points
+from fastknn.core.tables import as_blocks, distance_table
+from fastknn.engines.engine import BuildTask
+from fastknn.engines.ivf.cells import Cells, Quantiser
+from fastknn.engines.ivf.pca_prefix import PcaPrefix
+from fastknn.engines.ivf.refine_codes import LARGEST_ROW_CODE, new_refine_codes, write_refine_codes
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.simd.vector import TILE_QUERIES
 from fastknn.runtime.threads import run_spans
 
-_ROWS_A_CENTRE = 40
-_ITERATIONS = 4
+ROWS_A_CENTRE = 40
+ITERATIONS = 4
+_FLAT_CELL = 4096
 # Near points' rests lean the same way, so only this share of their squares adds to the distance.
 _REST_SHARE = 0.4
 
 
-def _with_spares(ids: Array) -> Array:
-    return np.concatenate([ids, np.zeros(SPARE_ROWS, ids.dtype)])
+class _Points(NamedTuple):
+    """What is clustered and packed for each row: its whole point, or its prefix."""
+
+    of: Callable[[Any], Array]  # For ids or a span. Spare rows may follow.
+    width: int
+    clustered: int  # So many leading columns decide a row's cell.
+    # What the other columns add to a row's squared distance from its centre.
+    bound_rests: Any = np.float32(0)
+    estimate_rests: Any = np.float32(0)
 
 
-def _project_all(
-    rows: Array, metric: Metric, space: Space, head: PcaPrefix, n_jobs: int | None
-) -> tuple[Array, Array, Array]:
-    """Heads, sketches, and what the columns that are not clustered add to each row's squared
-    distance from its centre: first for a bound, then for an estimate."""
-    count, width, size = len(rows), len(space.centre), len(head.axes) * TILE_ROWS
-    heads, added = new_points(count, size), np.empty((2, count), np.float32)
-    sketches = np.empty((count, padded(width, 16) + TAIL_BYTES), np.int8)
+def flat_cells(task: BuildTask, codec: Codec) -> Cells:
+    rows, space, _, _, n_jobs = task
+    points, count = _whole_points(task), len(rows)
+    cells, squares = -(-count // _FLAT_CELL), np.empty(count, np.float32)
 
-    def enter(tiles: slice) -> None:
-        span = slice(tiles.start * TILE_QUERIES, tiles.stop * TILE_QUERIES)
-        points = embed(rows[span], metric, space)
-        write_refine_codes(points, sketches[span], 127)
-        lengths, own = lengths_of(points, L2()), heads[span]
-        project(points, lengths, head, own)
-        own = frozen(own[: len(points) - SPARE_ROWS])
-        rests = squared_rests(lengths[: len(own)], own, head)
-        bound, estimate = (
-            lengths_of(own, L2(), columns=slice(head.clustered, stop)) ** 2
-            for stop in (size, head.estimated)
-        )
-        added[:, span] = bound, estimate + _REST_SHARE * rests
+    def measure(span: slice) -> None:
+        squares[span] = euclidean_lengths(points.of(span))[:-SPARE_ROWS] ** 2
 
-    tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
-    run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
-    return heads, frozen(sketches), added
+    run_spans(measure, count, 2 * space.width + 20, n_jobs, max(1, 2**17 // space.width))
+    # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
+    labels, origins = np.arange(count) % cells, np.zeros((cells, space.width), np.float32)
+    return Cells(space, codec, *_pack(codec, points, labels, squares, origins, n_jobs))
 
 
-def _place(
-    heads_of: Callable[[slice], Array], count: int, centres: Array, n_jobs: int | None
-) -> tuple[Array, Array]:
-    """Each point's nearest centre, and its squared distance. `heads_of` adds the spare rows."""
-    labels, squares = np.empty(count, np.int32), np.empty(count, np.float32)
-    panel, width = as_panel(centres, np.inf), centres.shape[1]
-
-    def place(span: slice) -> None:
-        nearest_centres(heads_of(span), panel, labels[span], squares[span])
-
-    work = centres.size // 12 + 2 * width + 50
-    run_spans(place, count, work, n_jobs, max(48, min(2**17 // width, 2**25 // work)))
-    return labels, squares
-
-
-def _train(sample: Array, width: int, clusters: int, n_jobs: int | None) -> Array:
-    def heads_of(span: slice) -> Array:
-        return sample[span.start : span.stop + SPARE_ROWS]
-
-    centres = frozen(sample[:clusters, :width], np.float64)
-    for _ in range(_ITERATIONS):
-        labels, _ = _place(heads_of, len(sample) - SPARE_ROWS, centres, n_jobs)
-        centres = cluster_means(sample, labels, centres, n_jobs)
-    return centres.astype(np.float32)
-
-
-def _gaps(centres: Array, rows: int) -> Array:
-    if len(centres) ** 2 > 2**20 + 4 * rows:
-        return frozen(np.empty((0, 0), np.float32))
-    squares = distance_table(as_points(centres), as_panel(centres, np.inf))
-    return frozen(np.sqrt(squares[: len(centres), : len(centres)]))
-
-
-def _place_zero(
-    metric: Metric, space: Space, head: PcaPrefix | None, centres: Array
-) -> tuple[Array, Array]:
-    point = embed(np.zeros((1, len(space.anchor))), metric, space)
-    if head is not None:
-        point = new_prefixes(point, lengths_of(point, L2()), head)
-    return _place(lambda _: point, 1, centres, 1)
-
-
-def cluster_cells(
-    rows: Array,
-    metric: Metric,
-    space: Space,
-    plan: tuple[int, Codec, PcaPrefix | None],
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> Cells:
-    """Cells by a `plan`: at most so many clusters, their filter, and the head if any."""
-    (clusters, kind, head), count = plan, len(rows)
-    width = clustered = len(space.centre)
-    sketches, added = NO_REFINE_CODES, np.zeros((2, 1), np.float32)
-    if head is not None:
-        heads, sketches, added = _project_all(rows, metric, space, head, n_jobs)
-        width, clustered = heads.shape[1], head.clustered
-
-    def points_of(ids: Array) -> Array:
-        if head is None:
-            return embed(rows.take(ids, axis=0), metric, space)
-        return frozen(heads.take(_with_spares(ids), axis=0))
-
-    def heads_of(span: slice) -> Array:
-        if head is None:
-            return embed(rows[span], metric, space)
-        return heads[span.start : span.stop + SPARE_ROWS]
-
-    chosen = rng.choice(count, min(count, _ROWS_A_CENTRE * clusters), replace=False)
-    centres = _train(points_of(chosen), clustered, min(clusters, count), n_jobs)
-    labels, squares = _place(heads_of, count, centres, n_jobs)
+def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix | None) -> Cells:
+    """At most so many `clusters`: those that get no rows are dropped."""
+    rows, space, _, _, n_jobs = task
+    points, refine_codes = _whole_points(task), np.empty((0, 0), np.int8)
+    if prefix is not None:
+        points, refine_codes = _prefixes(task, prefix)
+    centres = _train(task, points, min(clusters, len(rows)))
+    labels, squares = _place(points.of, len(rows), centres, n_jobs)
     used = np.bincount(labels, minlength=len(centres)) > 0  # Drops coincident centres too.
     centres, labels = centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels]
     farthest = np.zeros(len(centres), np.float32)
     np.maximum.at(farthest, labels, squares)
-    origins = np.pad(centres, ((0, 0), (0, width - clustered)))
-    panel = pack(points_of, labels, squares + added[0], origins, kind, n_jobs)
-    estimates = squares + added[1]
-    if metric.by_direction:  # A row of no length looks a unit away, but ranks as root 2 would.
-        label, square = _place_zero(metric, space, head, centres)
+    origins = np.zeros((len(centres), points.width), np.float32)
+    origins[:, : points.clustered] = centres
+    panel, terms = _pack(codec, points, labels, squares + points.bound_rests, origins, n_jobs)
+
+    estimates = squares + points.estimate_rests
+    if (
+        space.metric.by_direction
+    ):  # A row of no length looks a unit away, but ranks as root 2 would.
+        label, square = _place(lambda _: _zero_point(space, prefix), 1, centres, 1)
         estimates[(squares == square) & (labels == label)] += min(space.scales[0], CLAMP) ** 2
-    estimates = np.where(panel.squares < np.inf, estimates[panel.ids], panel.squares)
-    bounds = (as_panel(centres, np.inf), np.sqrt(farthest), _gaps(centres, count), estimates)
-    return Cells(panel, Clusters(*map(frozen, bounds)), head, sketches)
+    estimates = np.where(terms.values < np.inf, estimates[panel.ids], terms.values)
+    few_gaps = len(centres) ** 2 <= 2**20 + 4 * len(rows)
+    quantiser = Quantiser(
+        centres=as_blocks(centres, np.inf),
+        radii=np.sqrt(farthest),
+        gaps=np.sqrt(distance_table(centres, centres))
+        if few_gaps
+        else np.empty((0, 0), np.float32),
+        estimate_terms=RowTerms(estimates, estimates.min(axis=1)),
+    )
+    return Cells(space, codec, panel, terms, quantiser, prefix, refine_codes)
+
+
+def _take(rows: Array, chosen: Any) -> Array:
+    return rows[chosen] if isinstance(chosen, slice) else rows.take(chosen, axis=0)
+
+
+def _whole_points(task: BuildTask) -> _Points:
+    space = task.space
+    return _Points(lambda chosen: space.embed(_take(task.rows, chosen)), space.width, space.width)
+
+
+def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
+    """All rows' prefixes, and their refine codes."""
+    rows, space, _, _, n_jobs = task
+    count, width, size = len(rows), space.width, prefix.size
+    prefixes, (bound, estimate) = new_points(count, size), np.empty((2, count), np.float32)
+    codes = new_refine_codes(count, width, np.int8)
+
+    def enter(tiles: slice) -> None:
+        span = slice(tiles.start * TILE_QUERIES, tiles.stop * TILE_QUERIES)
+        points = space.embed(rows[span])
+        write_refine_codes(points, codes[span], LARGEST_ROW_CODE)
+        lengths = euclidean_lengths(points)
+        prefix.project(points, lengths, prefixes[span])
+        own = prefixes[span][: len(points) - SPARE_ROWS]
+        bound[span] = euclidean_lengths(own, prefix.clustered) ** 2
+        estimate[span] = euclidean_lengths(own, prefix.clustered, prefix.estimated) ** 2
+        estimate[span] += _REST_SHARE * prefix.squared_rests(lengths[: len(own)], own)
+
+    tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
+    run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
+    return _Points(partial(_take, prefixes), size, prefix.clustered, bound, estimate), codes
+
+
+def _zero_point(space: Space, prefix: PcaPrefix | None) -> Array:
+    point = space.embed(np.zeros((1, len(space.anchor))))
+    if prefix is None:
+        return point
+    projected = new_points(1, prefix.size)
+    prefix.project(point, euclidean_lengths(point), projected)
+    return projected
+
+
+def _as_own_points(rows: Array) -> Array:
+    return rows if rows.dtype == np.float32 else as_points(rows)
+
+
+def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
+    """Centres in float32, from a few of Lloyd's steps on a sample."""
+    count, width = len(task.rows), points.clustered
+    chosen = task.rng.choice(count, min(count, ROWS_A_CENTRE * clusters), replace=False)
+    sample, margins = points.of(chosen)[: len(chosen)], float32_margins(width)
+    clustering = Clustering(sample, width, clusters, _as_own_points, margins, task.n_jobs)
+    centres = random_centres(clustering, task.rng)
+    for _ in range(ITERATIONS):
+        clustering.assign(centres)
+        centres = clustering.means(centres)
+    return centres.astype(np.float32)
+
+
+def _place(
+    points_of: Callable[[slice], Array], count: int, centres: Array, n_jobs: int | None
+) -> tuple[Array, Array]:
+    """Each point's nearest centre, and its squared distance."""
+    labels, squares, width = np.empty(count, np.int32), np.empty(count), centres.shape[1]
+    packed = pack_centres(centres.astype(np.float64), as_points(centres), float32_margins(width))
+
+    def place(span: slice) -> None:
+        points = points_of(span)[: span.stop - span.start]
+        assign(encode_rows(points, points, width), packed, labels[span], squares[span])
+
+    work = assignment_cycles(len(centres), width)
+    run_spans(place, count, work, n_jobs, longest_span(work, width))
+    return labels, squares.astype(np.float32)
+
+
+def _pack(
+    codec: Codec, points: _Points, labels: Array, squares: Array, origins: Array, n_jobs: int | None
+) -> tuple[Panel, RowTerms]:
+    """Pack points by cell, and then by their float32 `squares` from its origin."""
+    # NumPy sorts 16 bits in linear time, and the leading ones are enough.
+    order = np.argsort((squares.view(np.uint32) >> 15).astype(np.uint16), kind="stable")
+    order = order[np.argsort(labels.astype(np.min_scalar_type(len(origins)))[order], kind="stable")]
+    sizes = np.bincount(labels, minlength=len(origins))
+    return pack(codec, points.of, order, sizes, origins, n_jobs)

@@ -7,7 +7,8 @@ a setting of the whole process, under the feet of other threads.
 import numpy as np
 
 from fastknn.core.factorisation import gram_schmidt
-from fastknn.core.tables import as_points, product_table
+from fastknn.core.space import as_points
+from fastknn.core.tables import product_table
 from fastknn.runtime.arrays import Array
 
 _ITERATIONS = 3

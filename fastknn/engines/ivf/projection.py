@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import kernel
+from fastknn.runtime.jit import wide_kernel
 from fastknn.runtime.simd.lanes import pair_products, zero_tile
 from fastknn.runtime.simd.memory import item, load16, on_stack, put, spread, store, store_tile
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, convert, reinterpret, rounded
@@ -23,18 +23,20 @@ def rounding_share(width: int) -> float:
     return 0.51 * math.sqrt(width) / LONGEST
 
 
-@kernel
-def project_points(points: Array, lengths: Array, axes: Array, words: Array, heads: Array) -> None:
-    """Fill `heads`, whose rows are a multiple of six. A word is two int16 in the bits of a float32.
+@wide_kernel
+def project_points(
+    points: Array, lengths: Array, axes: Array, words: Array, prefixes: Array
+) -> None:
+    """Fill `prefixes`, whose rows are in sixes. A word is two int16 in the bits of a float32.
 
-    `axes` is a panel of words. `words` is scratch space for six points.
+    `axes` are blocks of words. `words` is scratch space for six points.
     """
-    width, pairs, steps = points.shape[1], axes.shape[1], on_stack(np.float32, 8)
-    for first in range(0, len(heads), TILE_QUERIES):
+    width, pairs, scales = points.shape[1], axes.shape[1], on_stack(np.float32, 8)
+    for first in range(0, len(prefixes), TILE_QUERIES):
         for line in range(TILE_QUERIES):
             length = max(item(lengths, first + line), _LEAST_LENGTH)
             factor = np.float32(LONGEST) / length
-            put(steps, line, length / np.float32(LONGEST**2))
+            put(scales, line, length / np.float32(LONGEST**2))
             for j in range(0, width, 16):
                 whole = rounded(load16(points, (first + line) * width + j) * factor)
                 shorts = convert(convert(whole, np.int32), np.int16)
@@ -45,5 +47,7 @@ def project_points(points: Array, lengths: Array, axes: Array, words: Array, hea
                 own = reinterpret(spread(words, pair, width >> 1), np.int16)
                 columns = load16(axes, (block * pairs + pair) * TILE_ROWS)
                 sums = sums + pair_products(own, reinterpret(columns, np.int16))
-            values = convert(sums, np.float32) * spread(steps, 0, 1)
-            store_tile(heads, first * heads.shape[1] + block * TILE_ROWS, values, heads.shape[1])
+            values = convert(sums, np.float32) * spread(scales, 0, 1)
+            store_tile(
+                prefixes, first * prefixes.shape[1] + block * TILE_ROWS, values, prefixes.shape[1]
+            )

@@ -1,78 +1,58 @@
-"""Searching the 8-way tree: depth first, nearest child first."""
+"""Searching the tree: depth first, nearest child first."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastknn.core.collector import (
     Collector,
     begin,
-    expect_query,
-    expect_rows,
     finish,
     offer,
+    prefetch_query,
+    prefetch_rows,
+    rows_for_bound,
     tighten_bound,
 )
 from fastknn.core.norms import Norm, accumulate, to_length, to_power
-from fastknn.core.shortlist import NO_LIMIT, Shortlist, keep_between, kth_bound, push
-from fastknn.engines.tree.build import FAN_OUT, Balls, Boxes
-from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel, variants
+from fastknn.core.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
+from fastknn.engines.tree.build import INNER, LEAF_SIZE, Tree
+from fastknn.engines.tree.shapes import FAN_OUT, Shape
+from fastknn.runtime.arrays import Array, Array1, Array2
+from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bits, lane, lane_min, lane_numbers, zeros8
-from fastknn.runtime.simd.memory import item, load8, prefetch, put, store
-from fastknn.runtime.simd.vector import maximum, reinterpret, where
+from fastknn.runtime.simd.memory import item, line_of, load8, prefetch, put, store
+from fastknn.runtime.simd.vector import reinterpret, where
 
-INNER = -1  # The size of a child that is a node, not a leaf.
 _VISITED = 2**31 - 1
+_MOST_UNBOUNDED = 512  # Rows that wait to be measured where filters bound nothing from above.
 
 
-class Tree(NamedTuple):
-    shape: Boxes | Balls
-    norm: Norm
-    children: (
-        Array  # (node, FAN_OUT, 2): a leaf's first point and size, or a node's number and INNER.
-    )
-    bounds: Array  # (node, column, 2, FAN_OUT)
-    columns: Array  # The points by column, in leaf order. Padded.
-    ids: Array
-    depth: int
+class Walk(Record):
+    """The queries on their way through a tree."""
 
-
-class Walk(NamedTuple):
-    """Scratch space, and how to use it."""
-
-    keys: Array  # For each depth, the children's bounds,
-    nodes: Array  # and the node that they belong to.
+    tree: Tree
+    collector: Collector
+    points: Array2[np.float32]
+    order: Array1[np.int64]  # In which to answer them.
+    keys: Array1[np.int32]  # For each depth, the children's bounds,
+    nodes: Array1[np.int32]  # and the node that they belong to.
     shortlist: Shortlist
-    room: int  # The most entries that the shortlist may carry on to another leaf.
-    done: Array  # How many queries have been answered.
+    budget: int  # Of one call, in points looked at.
+    done: Counter = 0  # Queries.
+    work: Counter = 0  # Points looked at.
 
 
-def _to_boxes(shape: Boxes, tree: Tree, node: int, points: Array, point: int) -> Any:
-    powers, width = zeros8(), points.shape[1]
-    for j in range(width):
-        value, at = item(points, point + j), (node * width + j) * 2 * FAN_OUT
-        below, above = load8(tree.bounds, at) - value, load8(tree.bounds, at + FAN_OUT) - value
-        powers = accumulate(tree.norm, powers, maximum(maximum(below, zeros8() - above), 0))
-    return powers
-
-
-def _to_balls(shape: Balls, tree: Tree, node: int, points: Array, point: int) -> Any:
-    powers, start = zeros8(), node * points.shape[1] * 2 * FAN_OUT
-    for j in range(points.shape[1]):
-        gaps = load8(tree.bounds, start + j * 2 * FAN_OUT) - item(points, point + j)
-        powers = accumulate(tree.norm, powers, gaps)
-    outside = to_length(tree.norm, powers) - load8(tree.bounds, start + FAN_OUT)
-    return to_power(tree.norm, maximum(outside, 0))
-
-
-_to_children = variants({Boxes: _to_boxes, Balls: _to_balls})
+def shortlist_size(most_k: int) -> int:
+    room = max(2 * (most_k + 1) + LEAF_SIZE, _MOST_UNBOUNDED)
+    return room + room // 4 + LEAF_SIZE + SPARE
 
 
 @helper
-def _child_keys(tree: Tree, node: int, points: Array, point: int) -> Any:
+def _child_keys(shape: Shape, norm: Norm, tree: Tree, node: int, point: Array) -> Any:
     """Each child's bound, rounded down, as an integer that ends in the child's number."""
-    powers = _to_children(tree.shape, tree, node, points, point)
+    powers = shape.powers_to_children(norm, tree.bounds, node, point)
     return (reinterpret(powers, np.int32) & (_VISITED & -FAN_OUT)) | lane_numbers()
 
 
@@ -83,49 +63,54 @@ def _key_of(limit: float) -> int:
 
 
 @kernel
-def find_leaves(tree: Tree, points: Array, shift: int, places: Array) -> None:
+def find_leaves(
+    shape: Shape, norm: Norm, tree: Tree, points: Array, shift: int, out: Array
+) -> None:
     """Where each point's nearest leaf starts, shifted down: an order that the cache likes."""
     for query in range(len(points)):
-        first, size = 0, INNER
+        first, size, point = 0, INNER, line_of(points, query, points.shape[1])
         while size == INNER:
-            child = lane_min(_child_keys(tree, first, points, query * points.shape[1])) & (
-                FAN_OUT - 1
-            )
+            child = lane_min(_child_keys(shape, norm, tree, first, point)) & (FAN_OUT - 1)
             at = (first * FAN_OUT + child) * 2
             first, size = item(tree.children, at), item(tree.children, at + 1)
-        places[query] = first >> shift
+        put(out, query, first >> shift)
 
 
 @helper
 def _scan_leaf(
-    tree: Tree, leaf: Any, points: Array, point: int, limit: float, shortlist: Shortlist, end: int
+    norm: Norm, walk: Walk, start: int, stop: int, point: Array, limit: float, end: int
 ) -> int:
     """Add the leaf's points within `limit` to the shortlist's `end`, and return its new end."""
-    start, stop = leaf
-    columns, width, stride = tree.columns, points.shape[1], tree.columns.shape[1]
+    columns, ids, shortlist = walk.tree.columns, walk.tree.ids, walk.shortlist
+    stride = columns.shape[1]
     for at in range(start, stop, 16):
         left = right = zeros8()
-        for j in range(width):
-            value = item(points, point + j)
-            left = accumulate(tree.norm, left, load8(columns, j * stride + at) - value)
-            right = accumulate(tree.norm, right, load8(columns, j * stride + at + 8) - value)
+        for j in range(len(point)):
+            left = accumulate(norm, left, load8(columns, j * stride + at) - item(point, j))
+            right = accumulate(norm, right, load8(columns, j * stride + at + 8) - item(point, j))
         chosen = (bits(left <= limit) | bits(right <= limit) << 8) & ((1 << min(stop - at, 16)) - 1)
-        end = push(shortlist, end, left, load8(tree.ids, at), chosen & 0xFF)
-        end = push(shortlist, end, right, load8(tree.ids, at + 8), chosen >> 8)
+        end = push(shortlist, end, left, load8(ids, at), chosen & 0xFF)
+        end = push(shortlist, end, right, load8(ids, at + 8), chosen >> 8)
     return end
 
 
 @helper
-def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: Walk) -> int:
-    """Answer one query, and return the work done, in points looked at."""
-    norm, shortlist, state = tree.norm, walk.shortlist, collector.lists.states[0]
-    point, power = query * points.shape[1], np.float32(0)
-    for j in range(points.shape[1]):
-        power = accumulate(norm, power, item(points, point + j))
-    length = to_length(norm, power)
+def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
+    """Answer one query, and return the work done."""
+    tree, collector, shortlist = walk.tree, walk.collector, walk.shortlist
+    point, power = line_of(walk.points, query, walk.points.shape[1]), np.float32(0)
+    for j in range(len(point)):
+        power = accumulate(norm, power, item(point, j))
+    length, state, rank = (
+        to_length(norm, power),
+        collector.lists.states[0],
+        rows_for_bound(collector),
+    )
+    # The most entries that the shortlist may carry on to another leaf.
+    room = 2 * rank + LEAF_SIZE if rank else min(collector.k // 2, _MOST_UNBOUNDED)
     begin(collector, 0, query, length)
     limit = min(to_power(norm, state.prune_radius), NO_LIMIT)
-    depth, node, keys = 0, 0, _child_keys(tree, 0, points, point)
+    depth, node, keys = 0, 0, _child_keys(shape, norm, tree, 0, point)
     count, checked, work = 0, 0, 0
     while depth >= 0:
         key = lane_min(keys)
@@ -141,21 +126,21 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
             if size == INNER:
                 put(walk.nodes, depth, node)
                 store(walk.keys, depth * FAN_OUT, keys)
-                depth, node, keys = depth + 1, first, _child_keys(tree, first, points, point)
+                depth, node, keys = depth + 1, first, _child_keys(shape, norm, tree, first, point)
                 work += 4 * FAN_OUT
                 continue
-            count = _scan_leaf(tree, (first, first + size), points, point, limit, shortlist, count)
+            count = _scan_leaf(norm, walk, first, first + size, point, limit, count)
             work += size
             if count <= checked + checked // 4:
                 continue
-        if 0 < collector.rows_for_bound <= count and count > checked:
-            kth = kth_bound(shortlist.values, 0, count, collector.rows_for_bound)
+        if 0 < rank <= count and count > checked:
+            kth = kth_bound(shortlist.values, 0, count, rank)
             tighten_bound(collector, 0, to_length(norm, kth), length)
             limit = min(limit, to_power(norm, state.prune_radius))
             count = keep_between(shortlist, 0, count, -1.0, limit, 0)
-            expect_rows(collector, shortlist.ids, 0, count)
+            prefetch_rows(collector, shortlist.ids, count)
             checked = count
-        if depth >= 0 and count > walk.room:
+        if depth >= 0 and count > room:
             offer(collector, 0, query, shortlist.ids, count)
             work += 32 * count
             limit, count, checked = min(limit, to_power(norm, state.prune_radius)), 0, 0
@@ -164,19 +149,15 @@ def _search(tree: Tree, points: Array, query: int, collector: Collector, walk: W
 
 
 @kernel
-def walk_tree(
-    tree: Tree, points: Array, order: Array, collector: Collector, walk: Walk, budget: int
-) -> bool:
-    """Answer the queries in `order`, until the work passes `budget`. Return if any are left."""
-    work = 0
-    for number in range(walk.done[0], len(order)):
-        if work > budget:
-            walk.done[0] = number
-            return True
-        later = order[min(number + 2, len(order) - 1)]
+def walk_tree(shape: Shape, norm: Norm, walk: Walk) -> bool:
+    """Answer queries until the work passes the budget. Return whether any are left."""
+    points, order, work = walk.points, walk.order, 0
+    while walk.done < len(order) and work <= walk.budget:
+        later = item(order, min(walk.done + 2, len(order) - 1))
         prefetch(points, later * points.shape[1])
         prefetch(points, (later + 1) * points.shape[1] - 1)
-        expect_query(collector, later)
-        work += _search(tree, points, order[number], collector, walk)
-    walk.done[0] = 0
-    return False
+        prefetch_query(walk.collector, later)
+        work += _search(shape, norm, walk, item(order, walk.done))
+        walk.done += 1
+    walk.work += work
+    return walk.done < len(order)

@@ -14,7 +14,7 @@ from fastknn.core.metrics import INDEXED_METRICS
 from fastknn.estimators.backends.pairwise import PairwiseScan
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.search.index import Index
-from fastknn.search.structure import Settings
+from fastknn.search.planner import Settings
 
 TREES = ("kd_tree", "ball_tree")
 _METRICS = {

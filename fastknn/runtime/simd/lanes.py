@@ -6,9 +6,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from fastknn.runtime.jit import HAS_AVX2, instruction
+from fastknn.runtime.cpu import HAS_AVX2
+from fastknn.runtime.jit import instruction
+from fastknn.runtime.numba_internals import cgutils
 from fastknn.runtime.simd.vector import (
     I32,
     TILE_QUERIES,

@@ -7,10 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
-from numba.np.arrayobj import populate_array
 
 from fastknn.runtime.jit import instruction
+from fastknn.runtime.numba_internals import cgutils, populate_array
 from fastknn.runtime.simd.vector import I32, TILE_QUERIES, TILE_ROWS, Vector, broadcast, call_llvm
 
 
@@ -109,8 +108,8 @@ def sample16(typing: Any, array: Any, at: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         line, index = ir.Constant(vector.line, ir.Undefined), args[1].type
         for number in range(16):
-            step = builder.lshr(builder.mul(args[2], index(number)), index(4))
-            address = _address(context, builder, array, args[0], builder.add(args[1], step), 1)
+            offset = builder.lshr(builder.mul(args[2], index(number)), index(4))
+            address = _address(context, builder, array, args[0], builder.add(args[1], offset), 1)
             line = builder.insert_element(line, builder.load(address), I32(number))
         return cgutils.pack_array(builder, [line])
 
@@ -139,7 +138,7 @@ def _array_at(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> A
 @instruction
 def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
     """The memory of an array as a flat array of `dtype`."""
-    kind = types.Array(dtype.dtype, 1, "C", readonly=True)
+    kind = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         fields = context.make_array(raw)(context, builder, args[0])
@@ -150,6 +149,21 @@ def values_of(typing: Any, raw: Any, dtype: Any) -> Any:
         return _array_at(context, builder, kind, fields.data, count)
 
     return kind(raw, dtype), generate
+
+
+@instruction
+def line_of(typing: Any, matrix: Any, line: Any, length: Any) -> Any:
+    """`matrix[line, :length]`, for a fraction of the code that numba's slicing makes."""
+    kind = types.Array(matrix.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        width = builder.extract_value(
+            context.make_array(matrix)(context, builder, args[0]).shape, 1
+        )
+        start = _address(context, builder, matrix, args[0], builder.mul(args[1], width), 1)
+        return _array_at(context, builder, kind, start, args[2])
+
+    return kind(matrix, types.intp, types.intp), generate
 
 
 @instruction

@@ -10,10 +10,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fastknn.runtime.jit import instruction
+from fastknn.runtime.numba_internals import cgutils
 
 # 6 x 16 sums fill 12 of AVX2's 16 registers, and leave the rest for operands.
 TILE_QUERIES = 6
@@ -181,10 +181,10 @@ def convert(typing: Any, vector: Any, to: Any) -> Any:
     if not isinstance(source, types.Float):
         integer = ("sext" if signed else "zext") if wider else "trunc"
         real = "sitofp" if signed else "uitofp"
-        step = real if isinstance(to.dtype, types.Float) else integer
+        cast = real if isinstance(to.dtype, types.Float) else integer
     else:
-        step = ("fpext" if wider else "fptrunc") if isinstance(to.dtype, types.Float) else "fptosi"
-    return result(vector, to), _recast(step, result)
+        cast = ("fpext" if wider else "fptrunc") if isinstance(to.dtype, types.Float) else "fptosi"
+    return result(vector, to), _recast(cast, result)
 
 
 @instruction
@@ -195,9 +195,9 @@ def reinterpret(typing: Any, vector: Any, to: Any) -> Any:
     return result(vector, to), _recast("bitcast", result)
 
 
-def _recast(step: str, result: Vector) -> Any:
+def _recast(cast: str, result: Vector) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lines = cgutils.unpack_tuple(builder, args[0], result.height)
-        return cgutils.pack_array(builder, [getattr(builder, step)(x, result.line) for x in lines])
+        return cgutils.pack_array(builder, [getattr(builder, cast)(x, result.line) for x in lines])
 
     return generate

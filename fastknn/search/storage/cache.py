@@ -1,30 +1,27 @@
-"""Search structures as plain data, valid only for the code and the CPU that built them."""
+"""Search structures as plain data, valid for the code that built them, on CPUs of its level."""
 
 import hashlib
 import json
-import platform
 import sys
 import zlib
 from typing import Any
 
 import numpy as np
 
+from fastknn.core.metrics import Metric
 from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.jit import CPU_FEATURES
+from fastknn.runtime.cpu import HOST_LEVELS, LEVEL
+from fastknn.runtime.records import Record
 from fastknn.runtime.stamp import code_stamp
 from fastknn.search.storage.checksums import checksum
 
-_BUILDER = (
-    *map(code_stamp, ("runtime", "core", "cluster", "engines", "search")),
-    platform.machine(),
-    sorted(CPU_FEATURES),
-)
-STAMP = hashlib.sha256(repr(_BUILDER).encode()).hexdigest()
+_BUILDERS = ("runtime", "core", "cluster", "engines", "search")
+STAMP = hashlib.sha256("".join(map(code_stamp, _BUILDERS)).encode()).hexdigest()
 _PREFIX = "cache."
 
 
 def _named_class(name: str) -> Any:
-    """A cache can name only our own NamedTuples."""
+    """A cache can name only our own NamedTuples and records."""
     module, _, attribute = name.rpartition(".")
     found = vars(sys.modules[module])[attribute] if module.startswith("fastknn.") else None
     if not hasattr(found, "_fields"):
@@ -64,21 +61,29 @@ def pack_structure(structure: Any, rows: Array) -> tuple[dict[str, Any], dict[st
             return {"array": name}
         if isinstance(value, np.generic):
             return {"dtype": value.dtype.str, "value": value.item()}
-        if isinstance(value, tuple):
+        if isinstance(value, Metric):
+            return {"metric": value.name}
+        if isinstance(value, tuple | Record):
             name = _class_name(type(value))
             return {"class": name, "items": [pack(item) for item in value]}
         return value
 
     tree = pack(structure)
-    return {"stamp": STAMP, "structure": tree, "seal": _seal(tree, arrays)}, arrays
+    return {
+        "stamp": STAMP,
+        "level": LEVEL.name,
+        "structure": tree,
+        "seal": _seal(tree, arrays),
+    }, arrays
 
 
 def is_current(cache: dict[str, Any] | None) -> bool:
-    """Whether `cache` was built by this code on this kind of CPU."""
-    return cache is not None and cache["stamp"] == STAMP
+    """Whether `cache` was built by this code for instructions that its kernels may use here."""
+    usable = [level.name for level in (LEVEL, *HOST_LEVELS) if level.features <= LEVEL.features]
+    return cache is not None and cache["stamp"] == STAMP and cache["level"] in usable
 
 
-def unpack_structure(cache: dict[str, Any], arrays: dict[str, Array]) -> Any:
+def unpack_structure(cache: dict[str, Any], arrays: dict[str, Array], metric: Metric) -> Any:
     """The structure that `pack_structure` was given."""
     if _seal(cache["structure"], arrays) != cache["seal"]:
         raise ValueError("its search structure does not match its checksum")
@@ -88,6 +93,8 @@ def unpack_structure(cache: dict[str, Any], arrays: dict[str, Array]) -> Any:
             return node
         if "array" in node:
             return frozen(np.require(arrays[node["array"]], requirements="A"))
+        if "metric" in node:
+            return metric
         if "dtype" in node:
             return np.dtype(node["dtype"]).type(node["value"])
         items = tuple(map(unpack, node["items"]))

@@ -62,7 +62,7 @@ def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None, ColumnNames
 
     structure = None
     if is_current(header["cache"]):
-        structure = unpack_structure(header["cache"], {**archive.arrays, "rows": rows})
+        structure = unpack_structure(header["cache"], {**archive.arrays, "rows": rows}, metric)
     elif len(rows):
         archive.verified("rows")
         metric.check_rows(checked_rows(rows, "X", n_jobs, copy=False), "X")

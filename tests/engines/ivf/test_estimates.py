@@ -5,20 +5,20 @@ import math
 import numpy as np
 import oracle
 import pytest
-from forced import HARD_DATA, searcher
+from forced import CELLS, HARD_DATA, searcher
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastknn.engines.ivf.approximate import EstimatingEngine, for_estimates
+from fastknn.core.source import Source
+from fastknn.search.batches import BatchRunner
 from fastknn.search.recall import calibrate
 from fastknn.search.request import Request
-
-CELLS = ["kmeans", "floats", "head", "head and floats"]
 
 
 def estimated(engine, X, request, k, effort, metric="euclidean"):
     search = searcher(engine, X, metric)
-    cells, space = for_estimates(search.structure.engine), search.structure.space
-    return search._nearest(EstimatingEngine(cells, search.metric, space, effort), request, k)
+    shortcut = search.structure.engine.approximations().with_effort(effort)
+    source = Source(search.rows, search.metric, search.structure.next_copy)
+    return BatchRunner(shortcut, source).nearest(request, k)
 
 
 def assert_real_rows(answer, X, Q):

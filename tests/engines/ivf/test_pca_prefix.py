@@ -1,4 +1,4 @@
-"""Heads keep to the errors that the reach allows for."""
+"""PCA prefixes keep to the errors that the prune radius allows for."""
 
 from types import SimpleNamespace
 
@@ -6,28 +6,26 @@ import numpy as np
 import pytest
 
 from fastknn.core.margins import Margins, prune_radius_for
-from fastknn.core.norms import L2
-from fastknn.core.space import lengths_of, new_points
-from fastknn.engines.ivf.pca_prefix import make_prefix, new_prefixes, widen
+from fastknn.core.space import as_points, euclidean_lengths, new_points
+from fastknn.engines.ivf.pca_prefix import make_prefix
 from fastknn.engines.ivf.projection import LONGEST
-from fastknn.runtime.arrays import frozen
+from fastknn.runtime.arrays import padded
 
 
-def stored_axes(head, width):
-    axes = np.ascontiguousarray(head.axes.transpose(0, 2, 1)).reshape(-1, head.axes.shape[1])
-    return (axes.view(np.int16) / LONGEST if head.short else axes.astype(float))[:, :width]
+def stored_axes(prefix, width):
+    axes = np.ascontiguousarray(prefix.axes.transpose(0, 2, 1)).reshape(-1, prefix.axes.shape[1])
+    return (axes.view(np.int16) / LONGEST if prefix.short else axes.astype(float))[:, :width]
 
 
-def heads_of(rows, head):
-    points = new_points(*rows.shape)
-    points[: len(rows), : rows.shape[1]] = rows
-    heads = new_prefixes(frozen(points), lengths_of(frozen(points), L2()), head)
-    return heads[: len(rows)].astype(float)
+def prefixes_of(rows, prefix):
+    points, out = as_points(rows), new_points(len(rows), prefix.size)
+    prefix.project(points, euclidean_lengths(points), out[: padded(len(rows), 6)])
+    return out[: len(rows)].astype(float)
 
 
-def reach(head, distance, length):
-    """With no margins but the head's."""
-    margins = widen(Margins(1.0, False, 0.0, 0.0, 1.0), head)
+def radius(prefix, distance, length):
+    """With no margins but the prefix's."""
+    margins = prefix.widened(Margins())
     return prune_radius_for(margins, distance, margins.rounding * length)
 
 
@@ -40,10 +38,10 @@ def spike(width, rest):
     return np.r_[1, np.full(width - 1, rest / LONGEST)]
 
 
-def assert_within_reach(head, query, row):
+def assert_within_radius(prefix, query, row):
     pair = np.float32([query, row]).astype(float)
-    gap = np.linalg.norm(np.subtract(*heads_of(pair, head)))
-    assert gap <= reach(head, np.linalg.norm(pair[0] - pair[1]), np.linalg.norm(pair[0]))
+    gap = np.linalg.norm(np.subtract(*prefixes_of(pair, prefix)))
+    assert gap <= radius(prefix, np.linalg.norm(pair[0] - pair[1]), np.linalg.norm(pair[0]))
 
 
 @pytest.mark.parametrize("short", [False, True])
@@ -52,38 +50,38 @@ def assert_within_reach(head, query, row):
 )
 def test_rounding_and_stretch_are_within_their_bounds(width, size, short):
     rng = np.random.default_rng(width)
-    head = make_prefix(random_axes(size, width, rng), 16, short, rng)
-    stored = stored_axes(head, width)
-    assert np.linalg.norm(stored, 2) <= 1 + head.stretch < 1.001
+    prefix = make_prefix(random_axes(size, width, rng), 16, short, rng)
+    stored = stored_axes(prefix, width)
+    assert np.linalg.norm(stored, 2) <= 1 + prefix.stretch < 1.001
 
     # Along an axis, a sum of products is as large as it can be; along a column, a value is.
     kinds = [stored[:12], -np.eye(12, width), np.ones((12, width)), rng.normal(size=(12, width))]
     kinds.append(np.tile(spike(width, 0.499), (12, 1)))  # And here 16 bits lose all they can.
     sizes = np.tile(2.0 ** np.linspace(-45, 37, 12), len(kinds))[:, None]
     rows = np.float32(np.vstack(kinds) * sizes).astype(float)
-    errors = np.linalg.norm(heads_of(rows, head) - rows @ stored.T, axis=1)
-    assert (errors <= head.rounding * np.linalg.norm(rows, axis=1)).all()
+    errors = np.linalg.norm(prefixes_of(rows, prefix) - rows @ stored.T, axis=1)
+    assert (errors <= prefix.rounding * np.linalg.norm(rows, axis=1)).all()
 
 
-def test_reach_allows_for_two_heads_that_round_apart():
+def test_radius_allows_for_two_prefixes_that_round_apart():
     rng = np.random.default_rng(0)
-    head = make_prefix(random_axes(48, 48, rng), 16, True, rng)
-    assert_within_reach(head, spike(48, 0.499), spike(48, 0.501))
+    prefix = make_prefix(random_axes(48, 48, rng), 16, True, rng)
+    assert_within_radius(prefix, spike(48, 0.499), spike(48, 0.501))
 
 
-def test_reach_allows_for_a_row_whose_head_rounds_outwards():
+def test_radius_allows_for_a_row_whose_prefix_rounds_outwards():
     # Axes that are not turned have no skew, whose margin would cover this.
     no_turn = SimpleNamespace(standard_normal=lambda shape, dtype: np.eye(*shape, dtype=dtype))
-    head = make_prefix(np.eye(48, dtype=np.float32), 16, True, no_turn)
-    assert head.stretch == 0
-    assert_within_reach(head, np.zeros(48), np.ones(48))
+    prefix = make_prefix(np.eye(48, dtype=np.float32), 16, True, no_turn)
+    assert prefix.stretch == 0
+    assert_within_radius(prefix, np.zeros(48), np.ones(48))
 
 
 @pytest.mark.parametrize("short", [False, True])
-def test_reach_allows_for_skewed_axes(short):
+def test_radius_allows_for_skewed_axes(short):
     rng = np.random.default_rng(0)
     axes = random_axes(16, 49, rng)
     axes[0] += axes[1] / 100
-    head = make_prefix(axes, 16, short, rng)
-    most_stretched = np.linalg.svd(stored_axes(head, 49))[2][0]
-    assert_within_reach(head, np.zeros(49), most_stretched)
+    prefix = make_prefix(axes, 16, short, rng)
+    most_stretched = np.linalg.svd(stored_axes(prefix, 49))[2][0]
+    assert_within_radius(prefix, np.zeros(49), most_stretched)

@@ -1,0 +1,172 @@
+"""Packing rows into a panel and scanning it: the loops around a codec, written once for all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastknn.core.codecs.codec import SLAB_BLOCKS, Codec, EncodedQueries, Panel, RowTerms, Tile
+from fastknn.core.norms import ROUNDING
+from fastknn.core.shortlist import push
+from fastknn.core.space import SPARE_ROWS
+from fastknn.runtime.arrays import Array, Array1, Array2, aligned, padded
+from fastknn.runtime.jit import helper, wide_kernel
+from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit
+from fastknn.runtime.simd.memory import (
+    item,
+    line_of,
+    load8,
+    load16,
+    on_stack,
+    prefetch,
+    put,
+    store_tile,
+)
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.runtime.threads import run_spans
+
+_TILE_VALUES, _SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8
+
+# The kernels below as callbacks, once a codec is bound to them.
+Encode = Callable[
+    [EncodedQueries, Array1[np.float32], Array2[np.float32], Array1[np.int32], int], None
+]
+FilterSlab = Callable[[Tile, int, int, int], None]
+FillValues = Callable[[Panel, RowTerms, EncodedQueries, int, Array2[np.float32]], None]
+
+
+@helper
+def _shrunk(square: Any, columns: int) -> Any:
+    """Less what float32 can lose, as `codec.py` derives."""
+    return square * np.float32(1 - (2 * columns + 32) * ROUNDING)
+
+
+@wide_kernel
+def pack_blocks(
+    codec: Codec,
+    panel: Panel,
+    terms: RowTerms,
+    first: int,
+    cells: Array,
+    points: Array,
+    codes: Array,
+) -> None:
+    """Fill blocks from `first`, one for each of `cells`, with 16 points each.
+
+    `codes` is scratch space for one line.
+    """
+    words, columns = panel.words, panel.origins.shape[1]
+    for number in range(len(cells)):
+        block, origin = first + number, line_of(panel.origins, item(cells, number), columns)
+        at, scale = block * TILE_ROWS, np.float32(0)
+        for place in range(TILE_ROWS):
+            square, finest = codec.size(
+                line_of(points, number * TILE_ROWS + place, columns), origin
+            )
+            put(terms.values, at + place, square)
+            scale = max(scale, finest)
+        for place in range(TILE_ROWS):
+            point = line_of(points, number * TILE_ROWS + place, columns)
+            loss, square = (
+                codec.write(point, origin, scale, codes, 0, 0),
+                item(terms.values, at + place),
+            )
+            for word in range(words.shape[1]):
+                put(words, (block * words.shape[1] + word) * TILE_ROWS + place, item(codes, word))
+            term = _shrunk(square, columns) - codec.charge(square, loss, columns)
+            put(terms.values, at + place, term)
+        put(panel.scales, block, scale)
+        put(terms.least, block, lane_min(load16(terms.values, at)))
+        codec.finish_block(panel, block)
+
+
+@wide_kernel
+def encode_queries(
+    codec: Codec, queries: EncodedQueries, origin: Array, points: Array, ids: Array, count: int
+) -> None:
+    """Encode the points with the first `count` ids, less `origin`."""
+    columns = queries.columns
+    for line in range(count):
+        later = item(ids, min(line + 2, count - 1))
+        for j in range(0, columns, 16):
+            prefetch(points, later * points.shape[1] + j)
+        point = line_of(points, item(ids, line), columns)
+        square, scale = codec.size(point, origin)
+        loss = codec.write(point, origin, scale, queries.codes, line, codec.query_offset)
+        charge = codec.charge(square, loss, columns) * queries.charged
+        put(queries.squares, line, square)
+        put(queries.terms, line, _shrunk(square, columns) - charge)
+        put(queries.scales, line, scale)
+
+
+@wide_kernel
+def filter_slab(codec: Codec, tile: Tile, first: int, start: int, stop: int) -> None:
+    """Shortlist the rows of blocks start:stop that pass, for six queries from `first`."""
+    values, scratch = on_stack(np.float32, _TILE_VALUES), on_stack(np.int32, _SLAB_LINES)
+    codec.prepare_slab(tile, first, start, stop, scratch)
+    for block in range(start, stop):
+        lines = codec.passing(tile, first, block, scratch, values)
+        while lines:
+            line = lowest_bit(lines) >> 3
+            lines &= -256 << 8 * line
+            end, limit = item(tile.ends, line), item(tile.limits, line)
+            for half in range(0, TILE_ROWS, 8):
+                some = load8(values, line * TILE_ROWS + half)
+                ids = load8(tile.panel.ids, block * TILE_ROWS + half)
+                end = push(tile.passed, end, some, ids, bits(some <= limit))
+            put(tile.ends, line, end)
+
+
+@wide_kernel
+def fill_values(
+    codec: Codec, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, table: Array
+) -> None:
+    """Write the values of six queries from `first` for all rows of the panel, a line each."""
+    for block in range(len(panel.scales)):
+        values = codec.values(panel, terms, queries, first, block)
+        store_tile(table, block * TILE_ROWS, values, table.shape[1])
+
+
+def new_queries(codec: Codec, count: int, columns: int, charged: bool = True) -> EncodedQueries:
+    codes = codec.new_codes(count + SPARE_ROWS, columns)
+    return EncodedQueries(columns, charged, codes, *np.zeros((3, count + 8), np.float32))
+
+
+def pack(
+    codec: Codec,
+    points_of: Callable[[Array], Array],
+    order: Array,
+    sizes: Array,
+    origins: Array,
+    n_jobs: int | None,
+) -> tuple[Panel, RowTerms]:
+    """Pack the points whose ids are in `order` into cells of the given `sizes`, none of them 0.
+
+    `points_of` takes ids. Rows of like length should be neighbours, as a block has one scale.
+    """
+    cells, width = origins.shape
+    first_block = np.zeros(cells + 1, np.int64)
+    first_block[1:] = np.cumsum(-(-sizes // TILE_ROWS))
+    blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
+    # Padding repeats a cell's last row.
+    ends, places = np.cumsum(sizes), np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
+    places += (ends - sizes - first_block[:-1] * TILE_ROWS)[cell_of, None]
+    last = (ends - 1)[cell_of, None]
+    ids = order[np.minimum(places, last)].astype(np.int32)
+
+    wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
+    if codec.is_euclidean:
+        wide_origins[:, :width] = origins
+    words, starts = (
+        aligned((blocks, n, TILE_ROWS)) for n in (codec.words(width), codec.segments(width))
+    )
+    panel = Panel(words, starts, np.empty(blocks, np.float32), ids, first_block, wide_origins)
+    terms = RowTerms(aligned((blocks, TILE_ROWS)), np.empty(blocks, np.float32))
+
+    def fill(span: slice) -> None:
+        points, codes = points_of(ids[span].ravel()), codec.new_codes(1, wide_origins.shape[1])
+        pack_blocks(codec, panel, terms, span.start, cell_of[span], points, codes)
+
+    run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
+    terms.values[places > last] = np.inf
+    return panel, terms

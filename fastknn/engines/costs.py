@@ -1,0 +1,91 @@
+"""What each kind of work costs, in CPU cycles. Engines count their work in these kinds.
+
+`python -m bench.fit_costs` fits the costs to timings. They need only be right near a crossover,
+where the choice matters least, and they never change an exact answer. Each codec states the cost
+of its own tile.
+"""
+
+import operator
+from typing import NamedTuple
+
+TYPICAL_K = 10
+
+
+class Work(NamedTuple):
+    """So many of each kind. A *value* is one column of one row."""
+
+    cycles: float = 0  # Work that is already priced.
+
+    tree_builds: float = 0
+    cut_values: float = 0  # Moved to one side of a cut.
+    tree_queries: float = 0
+    leaf_rows: float = 0
+    leaf_values: float = 0
+
+    scan_builds: float = 0
+    packed_rows: float = 0
+    packed_values: float = 0
+    clusterings: float = 0
+    assignment_cycles: float = 0  # As `cluster` guesses them.
+    projected_values: float = 0  # Times the number of axes.
+    coded_values: float = 0  # Written to refine codes.
+    scan_queries: float = 0
+    routed_cells: float = 0
+    visited_cell_values: float = 0  # A query is encoded for each cell that it visits.
+    tile_rows: float = 0
+    refined_rows: float = 0
+    refined_values: float = 0
+
+    measured_rows: float = 0
+    measured_values: float = 0
+
+
+COSTS = Work(
+    cycles=1,
+    tree_builds=500_000,
+    cut_values=4,
+    tree_queries=1200,
+    leaf_rows=3,
+    leaf_values=0.5,
+    scan_builds=500_000,
+    packed_rows=120,
+    packed_values=4,
+    clusterings=1_500_000,
+    assignment_cycles=1,
+    projected_values=1 / 14,
+    coded_values=2,
+    scan_queries=3000,
+    routed_cells=30,
+    visited_cell_values=3,
+    tile_rows=0.3,
+    refined_rows=180,
+    refined_values=0.2,
+    measured_rows=40,
+    measured_values=0.5,
+)
+# What the other parts of a growing index cost: searching one and merging its answer,
+PART_CYCLES = 45_000
+# and how much cheaper it is for an engine to pass over a row than to measure it.
+FILTER_GAIN = 64
+
+
+def price(work: Work) -> float:
+    return sum(map(operator.mul, work, COSTS))
+
+
+def expected_queries(rows: int) -> float:
+    """The queries are unknown when an index is built, so this is a guess."""
+    return min(rows / 3, 15_000)
+
+
+def survey_cycles(rows: int, width: int) -> float:
+    return COSTS.scan_builds + 8 * min(rows / 8, 1024) * width * COSTS.packed_values
+
+
+def measuring_cycles(rows: float, width: int) -> float:
+    return rows * (COSTS.measured_rows + width * COSTS.measured_values)
+
+
+def building_cycles(rows: int, width: int) -> float:
+    """Of whichever engine is chosen, roughly."""
+    return COSTS.scan_builds + rows * (COSTS.packed_rows + 5 * width * COSTS.packed_values)

@@ -1,0 +1,69 @@
+"""Routing: from a query's squared distances to the centres, to a bound on each cell's rows."""
+
+import math
+
+import numpy as np
+
+from fastknn.core.margins import UNDERFLOW
+from fastknn.core.norms import ROUNDING, LInf, Norm
+from fastknn.core.tables import least_of_line
+from fastknn.engines.ivf.cells import Quantiser
+from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, put
+
+
+@kernel
+def find_homes(table: Array, homes: Array, squares: Array) -> None:
+    """Each query's *home*, the cell of its nearest centre, and its squared distance to that."""
+    for query in range(len(homes)):
+        home, square = least_of_line(table, query)
+        put(homes, query, home)
+        put(squares, query, square)
+
+
+@kernel
+def bound_cells(
+    table: Array,
+    homes: Array,
+    distances: Array,
+    radii: Array,
+    gaps: Array,
+    rounding: float,
+    unit: float,
+) -> None:
+    """Turn the table into bounds on the cells' rows, times `unit`. NaN stays so.
+
+    `distances` comes in as the squared distance to each query's home centre, and is left with how
+    far its home's rows can be.
+
+    No row is nearer than its centre less the cell's radius. And rows sit with their nearest centre,
+    so they lie beyond the bisector of the gap to the centre of the query's home. Every float32 sum
+    here, and those that chose the rows' centres, errs by the share `rounding` at most. Where the
+    bound matters, a neighbour is at most twice as far from either centre as the query is from the
+    cell's. So the difference of squares errs by under 10 `rounding` times the larger one.
+    """
+    width, low, high = table.shape[1], np.float32(1 - rounding), np.float32(1 + rounding)
+    lower = np.float32(1 - 10 * rounding)
+    for query in range(len(homes)):
+        start, home = query * width, min(item(homes, query), len(radii) - 1)
+        nearest = item(distances, query)
+        put(distances, query, math.sqrt(nearest) + item(radii, home))
+        for cell in range(len(radii)):
+            square = item(table, start + cell)
+            bound = math.sqrt(square) * low - item(radii, cell) * high
+            if len(gaps):
+                gap = item(gaps, home * len(radii) + cell) * high + np.float32(UNDERFLOW)
+                bisector = (square * lower - nearest) / (gap + gap)
+                bound = bisector if bisector > bound else bound
+            put(table, start + cell, bound * np.float32(unit))
+
+
+def bound_by_quantiser(
+    quantiser: Quantiser, norm: Norm, table: Array, homes: Array, distances: Array
+) -> None:
+    """`bound_cells`, in the lengths of `norm`."""
+    width = quantiser.centres.shape[1]
+    unit = width**-0.5 if isinstance(norm, LInf) else 1.0  # The bounds are Euclidean.
+    rounding = (width + 8) * ROUNDING
+    bound_cells(table, homes, distances, quantiser.radii, quantiser.gaps, rounding, unit)

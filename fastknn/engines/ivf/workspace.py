@@ -1,0 +1,164 @@
+"""One search of cells: embed the queries, route them, and scan."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastknn.core.codecs.codec import EncodedQueries, RowTerms, Tile
+from fastknn.core.codecs.float32 import L2Gaps
+from fastknn.core.codecs.panels import encode_queries, filter_slab, new_queries
+from fastknn.core.collector import rows_for_bound
+from fastknn.core.shortlist import SPARE, new_shortlist
+from fastknn.core.source import Source
+from fastknn.core.space import new_points, point_lengths
+from fastknn.core.tables import fill_table, new_table
+from fastknn.engines.costs import COSTS
+from fastknn.engines.ivf.batch import PICKS, RUN, Batch
+from fastknn.engines.ivf.candidates import CANDIDATE_STATE, Candidates
+from fastknn.engines.ivf.cells import Cells, Quantiser
+from fastknn.engines.ivf.ranking import Bounds
+from fastknn.engines.ivf.refine_codes import (
+    largest_query_code,
+    new_refine_codes,
+    write_refine_codes,
+)
+from fastknn.engines.ivf.routing import bound_by_quantiser, find_homes
+from fastknn.engines.ivf.scan import scan_cells
+from fastknn.runtime.arrays import padded
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.runtime.threads import TASK_WORK, checkpoint
+
+_EARLY_ROUNDS = (
+    0.0,
+    0.1,
+)  # Shares of the prune radius. A last round takes all cells that are left.
+_SCRATCH_BYTES = 2**26
+
+
+def largest_scan_batch(cells: Cells, k: int) -> int:
+    """Bounds both the scratch space and the work on one cell, which is not interrupted."""
+    panel, metric = cells.panel, cells.space.metric
+    size = 24 * cells.space.width + 12 * cells.n_cells + 48 * k + 1536
+    blocks = int(np.diff(panel.first_block).max())
+    # A filter in another norm than the metric's may let every row through.
+    measured = 2 * k + 16 if metric.is_tight else blocks * TILE_ROWS
+    work = (panel.words.shape[1] + 8) * blocks + measured * metric.slow_cycles
+    return max(1, min(_SCRATCH_BYTES // size, TASK_WORK // work))
+
+
+def scan_cycles(cells: Cells) -> float:
+    """A rough guess for one query, as if bounds ruled out a third of the rows."""
+    values = cells.panel.ids.size * cells.panel.origins.shape[1]
+    return COSTS.scan_queries + 2 / 3 * values * cells.codec.cycles_a_value
+
+
+class ScanWorkspace:
+    """Exact, unless it keeps to cells within a `share` of the prune radius."""
+
+    def __init__(
+        self, cells: Cells, source: Source, n_queries: int, most_k: int, share: float = 1.0
+    ) -> None:
+        self._cells, space, prefix = cells, cells.space, cells.prefix
+        self.collector = source.collector(cells.margins, n_queries, most_k)
+        self._ranking: Any = Bounds()
+        tile = self._tile(n_queries, self._room(most_k + 1))
+        self._points = new_points(n_queries, space.width)
+        self._lengths = np.empty(len(self._points), np.float32)
+        tiled = new_points(n_queries, tile.queries.columns) if prefix else self._points
+        self._projected = tiled[: padded(n_queries, TILE_QUERIES)]
+        stride = self._room(most_k + 1) and self._room(most_k + 1) + SPARE
+        self._candidates = Candidates(
+            row_codes=cells.refine_codes,
+            query_codes=new_refine_codes(n_queries if prefix else 0, space.width, np.int16),
+            lengths=self._lengths,
+            shortlist=new_shortlist(n_queries * stride),
+            stride=stride,
+            states=np.empty(n_queries, CANDIDATE_STATE),
+        )
+        block_values = TILE_ROWS * tile.queries.columns
+        self._batch = Batch(
+            collector=self.collector,
+            candidates=self._candidates,
+            tile=tile,
+            encode=partial(encode_queries, cells.codec),
+            filter=partial(filter_slab, cells.codec),
+            is_euclidean=cells.codec.is_euclidean,
+            tile_cycles=TILE_ROWS * COSTS.tile_rows + block_values * cells.codec.cycles_a_value,
+            budget=int(TASK_WORK / space.metric.slowness),
+            points=tiled,
+            cell_bounds=np.empty((cells.n_cells, padded(n_queries, 8)), np.float32),
+            home_distances=np.zeros(n_queries, np.float32),
+            order=np.arange(n_queries),
+            rounds=share * np.array(self._rounds()),
+            allowed=np.full(padded(n_queries, 8), np.nan, np.float32),
+            visitors=new_shortlist(n_queries + SPARE),
+            picks=tile.passed.ids[PICKS:],
+        )
+        if cells.quantiser is not None:
+            self._table = new_table(tiled, cells.quantiser.centres)
+            self._homes = np.empty(n_queries, np.int32)
+            self._bounds_by_query = self._table[:n_queries, : cells.n_cells]
+            self._bounds_by_cell = self._batch.cell_bounds[:, :n_queries].T
+
+    def search(self) -> int:
+        batch = self._batch
+        self._embed()
+        if self._cells.quantiser is None:
+            batch.cell_bounds.fill(0)
+        else:
+            self._route(self._cells.quantiser)
+        self._prepare_ranking()
+        batch.done = batch.work = 0
+        while scan_cells(self._ranking, batch):
+            checkpoint()
+        return batch.work
+
+    def _embed(self) -> None:
+        space, prefix, points = self._cells.space, self._cells.prefix, self._points
+        space.embed_into(points, 0, points.shape[1], 1, self.collector.queries)
+        point_lengths(space.metric.norm, points, 0, points.shape[1], self._lengths)
+        if prefix is not None:
+            prefix.project(points, self._lengths, self._projected)
+            write_refine_codes(
+                points, self._candidates.query_codes, largest_query_code(space.width)
+            )
+
+    def _route(self, quantiser: Quantiser) -> None:
+        batch = self._batch
+        fill_table(_L2_GAPS, batch.points, quantiser.centres, self._table)
+        find_homes(self._table, self._homes, batch.home_distances)
+        self._bound(quantiser)
+        self._bounds_by_cell[...] = self._bounds_by_query
+        if len(self._homes) > 1:
+            batch.order = np.argsort(self._homes)
+
+    def _new_tile(self, terms: RowTerms, queries: EncodedQueries, room: int) -> Tile:
+        limits, ends = np.zeros(8, np.float32), np.empty(TILE_QUERIES, np.int64)
+        passed = new_shortlist(PICKS + RUN + room + SPARE)
+        return Tile(self._cells.panel, terms, queries, limits, passed, ends)
+
+    # What an approximate search does in another way.
+
+    def _tile(self, n_queries: int, room: int) -> Tile:
+        cells = self._cells
+        queries = new_queries(cells.codec, n_queries, cells.panel.origins.shape[1])
+        return self._new_tile(cells.bound_terms, queries, room)
+
+    def _rounds(self) -> tuple[float, ...]:
+        return (*_EARLY_ROUNDS, 1.0) if self._cells.quantiser else (1.0,)
+
+    def _room(self, rank: int) -> int:
+        """The most candidates that a query keeps, where `rank` of them bound its k-th distance."""
+        return 2 * rank + 32 if self._cells.prefix and rank else 0
+
+    def _bound(self, quantiser: Quantiser) -> None:
+        norm = self._cells.space.metric.norm
+        bound_by_quantiser(quantiser, norm, self._table, self._homes, self._batch.home_distances)
+
+    def _prepare_ranking(self) -> None:
+        self._candidates.rank = rank = rows_for_bound(self.collector)
+        self._candidates.room = self._room(rank)
+
+
+_L2_GAPS = L2Gaps()

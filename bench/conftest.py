@@ -13,7 +13,6 @@ import pytest
 
 from bench import report
 from bench.contenders import CONTENDERS
-from bench.data import make_split
 from bench.oracle import InexactPeer
 from bench.workloads import QUICK, WORKLOADS
 
@@ -64,7 +63,8 @@ def run_job(workload, contender, path):
         with warnings.catch_warnings(record=True, action="always", category=InexactPeer) as caught:
             result = WORKLOADS[workload].jobs[contender](CONTENDERS[contender], split)
         result["inexact"] = any(warning.category is InexactPeer for warning in caught)
-        return result | {"rows": len(split.X), "columns": split.X.shape[1], "queries": len(split.Q)}
+        rows, columns = split.X.shape
+        return result | {"rows": rows, "columns": columns, "queries": split.Q.shape[0]}
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -78,7 +78,7 @@ def in_own_process(pytestconfig):
     def stage(data):
         path = Path(folder) / "split"
         with path.open("wb") as file:
-            pickle.dump(make_split(data, pytestconfig.getoption("scale")), file, protocol=5)
+            pickle.dump(data.split(pytestconfig.getoption("scale")), file, protocol=5)
         return path
 
     def run(workload, contender):

@@ -56,6 +56,9 @@ class Data:
     metric: str = "euclidean"
     self_query: bool = False
 
+    def split(self, scale):
+        return make_split(self, scale)
+
     @property
     def available(self):
         return self.source in GENERATORS | BUNDLED or (CACHE / f"{self.source}.npz").exists()

@@ -183,16 +183,21 @@ def build(name):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(BUILDERS)}")
-    names = parser.parse_args().names or BUILDERS
-    if unknown := set(names) - set(BUILDERS):
-        parser.error(f"unknown data sets: {', '.join(sorted(unknown))}")
-
+    parser.add_argument("names", nargs="*", help="the data sets to build (default: all)")
+    asked = parser.parse_args().names
     pip_install("--editable", f"{ROOT}[bench]")
+    from bench import other_rows
+
+    builders = dict.fromkeys(BUILDERS, build) | other_rows.builders()
+    names = asked or builders
+    if unknown := set(names) - set(builders):
+        parser.error(f"unknown data sets: {', '.join(sorted(unknown))}. Try: {' '.join(builders)}")
+
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # One at a time: some peers have no build for some platforms, and some sets need Debian.
     steps = {peer: partial(pip_install, peer) for peer in project["optional-dependencies"]["peers"]}
-    steps |= {name: partial(build, name) for name in names if not (CACHE / f"{name}.npz").exists()}
+    unbuilt = [name for name in names if not (CACHE / f"{name}.npz").exists()]
+    steps |= {name: partial(builders[name], name) for name in unbuilt}
     missing = []
     for name, step in steps.items():
         print(name, flush=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+from bench import other_rows
 from bench.contenders import ENGINES, GRAPHS, OPTIMISERS, PARTITIONS, exact_peers
 from bench.data import Data
 from bench.jobs import approximate, lifecycle, modelling, search, sweep
@@ -25,6 +26,7 @@ GROUPS = {
     "recall": "The recall that is asked for",
     "change": "Growing, saving and loading",
     "sweep": "Every method and kind of input",
+    "other": "Sparse rows, bits, inner products and holes",
 }
 
 
@@ -242,6 +244,9 @@ for size, data, peers in [
 for name in [name for name in sweep.CASES if name not in UNINDEXED]:
     jobs = run(sweep.sweep, name=name, size="tenfold")
     add(f"sweep/tenfold-{name}", Data("mixture", 300_000, 12, 20_000), jobs, figure("peak MB"))
+
+for name, parts in other_rows.workloads().items():
+    add(name, *parts)
 
 # What `pytest bench` runs without --full: generated and bundled data only.
 QUICK = [

@@ -41,8 +41,8 @@ def searcher(engine, X, metric="euclidean", **params):
             sample = space.embed(rows)[: len(rows), : space.width]
             axes, _ = principal_axes(sample, min(16, *sample.shape), rng, 2)
             prefix = make_prefix(axes, 16, "floats" not in engine, rng)
-    cells = kmeans_cells(BuildTask(rows, space, None, rng, 2), 7, codec, prefix)
-    return Searcher(rows, metric, Structure(0, NO_COPIES, IvfEngine(cells)))
+    cells = kmeans_cells(BuildTask(rows, metric, None, rng, 2), 7, codec, prefix)
+    return Searcher(rows, metric, Structure(0, rows, NO_COPIES, IvfEngine(cells)))
 
 
 def _with(X, where, value):

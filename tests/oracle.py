@@ -32,6 +32,16 @@ def _distances(X, q, metric, p=2, w=1, V=None, VI=None):
         case "correlation":
             X, q = X - X[:, :1], q - q[0]
             return _distances(X - X.mean(axis=1, keepdims=True), q - q.mean(), "cosine")
+        case "inner_product":
+            return -(X * q).sum(axis=1)
+        case "hamming":
+            return (q != X).mean(axis=1)
+        case "jaccard":
+            X, q = X != 0, q != 0
+            return (q != X).sum(axis=1) / np.maximum((X | q).sum(axis=1), 1)
+        case "nan_euclidean":
+            shared = (~np.isnan(gaps)).sum(axis=1)
+            return np.sqrt(np.nansum(gaps**2, axis=1) * len(q) / np.where(shared, shared, np.nan))
         case "haversine":
             north, east = (np.sin(gaps / 2) ** 2).T
             share = north + np.cos(X[:, 0]) * np.cos(q[0]) * east

@@ -25,7 +25,8 @@ _MEASURED_AT_ONCE = 256
 class Collector(Record):
     """One batch of queries, and where its answers go. Optional arrays are empty when not in use."""
 
-    raw_rows: Array2[np.uint8]  # The bytes of each indexed row.
+    raw_rows: Array2[np.uint8]  # The bytes of each indexed row, or of each sparse value.
+    width: int
     metric_params: Array1[np.float64]
     # Writes the distances from a query to the rows at start:stop of some ids.
     measure: Callable[["Collector", int, Array1[np.int32], int, int, Array1[np.float64]], None]
@@ -37,7 +38,17 @@ class Collector(Record):
     is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
 
+    row_offsets: Array1[np.int64] = EMPTY  # Of sparse rows.
+    row_columns: Array1[np.int32] = EMPTY
+    wide_row: Array1[np.float32] = EMPTY  # Scratch space for a row of float16.
+
+    # The queries, in the form of the rows: dense, or sparse, or bits.
     queries: Array2[np.float64] = EMPTY
+    query_offsets: Array1[np.int64] = EMPTY
+    query_columns: Array1[np.int32] = EMPTY
+    query_values: Array1[np.float64] = EMPTY
+    query_words: Array2[np.uint64] = EMPTY
+
     own: Array1[np.int64] = EMPTY  # For each query, a row to leave out. Optional.
     alive: Array1[np.bool_] = EMPTY  # For each row, whether it may be reported. Optional.
     goal: int = NEAREST
@@ -103,6 +114,12 @@ def tighten_bound(collector: Collector, line: int, gap: float, length: float) ->
 
 
 @helper
+def selects_rows(collector: Collector) -> bool:
+    """Whether more rows may be ineligible than a query's own."""
+    return len(collector.alive) > 0
+
+
+@helper
 def first_eligible(collector: Collector, query: int, row: int) -> int:
     """The first of `row` and its later copies that the query may report, or -1."""
     alive, next_copy = collector.alive, collector.next_copy
@@ -115,7 +132,8 @@ def first_eligible(collector: Collector, query: int, row: int) -> int:
 @helper
 def prefetch_query(collector: Collector, query: int) -> None:
     """Start fetching what a query will soon need."""
-    prefetch(collector.queries, query * collector.queries.shape[1])
+    if len(collector.queries):
+        prefetch(collector.queries, query * collector.width)
     if collector.goal == NEAREST:
         for at in (query * collector.k, (query + 1) * collector.k - 1):
             prefetch(collector.distances, at)

@@ -14,7 +14,7 @@ from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
 from fastknn.runtime.simd.memory import item, load8, put
-from fastknn.runtime.simd.vector import add_product, convert
+from fastknn.runtime.simd.vector import add_product, convert, where
 
 _L2, _L1, _LINF = L2(), L1(), LInf()
 # A sum of powers outside this range may have lost terms to underflow, or overflowed.
@@ -110,15 +110,21 @@ def _dot(A: Array, a: int, a_mean: float, B: Array, b: int, b_mean: float, width
 
 
 @helper
-def _angle(X: Array, x: int, x_mean: float, Q: Array, q: int, q_mean: float, width: int) -> float:
-    xx, qq = _dot(X, x, x_mean, X, x, x_mean, width), _dot(Q, q, q_mean, Q, q, q_mean, width)
+def cosine_of(xq: float, xx: float, qq: float) -> float:
+    """The cosine distance, from the product of two rows and their squared lengths."""
     if min(xx, qq) < _LEAST_SUM:
         return 1.0
     if _LEAST_SUM < xx * qq < _MOST_SUM:  # One root keeps a row at exactly 0 from itself.
         lengths = math.sqrt(xx * qq)
     else:
         lengths = xx * math.sqrt(qq / xx) if xx < 2 * qq < 4 * xx else math.sqrt(xx) * math.sqrt(qq)
-    return min(max(1 - _dot(X, x, x_mean, Q, q, q_mean, width) / lengths, 0.0), 2.0)
+    return min(max(1 - xq / lengths, 0.0), 2.0)
+
+
+@helper
+def _angle(X: Array, x: int, x_mean: float, Q: Array, q: int, q_mean: float, width: int) -> float:
+    xx, qq = _dot(X, x, x_mean, X, x, x_mean, width), _dot(Q, q, q_mean, Q, q, q_mean, width)
+    return cosine_of(_dot(X, x, x_mean, Q, q, q_mean, width), xx, qq)
 
 
 @helper
@@ -176,3 +182,51 @@ def mahalanobis(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -
             part += item(params, i * width + j) * (np.float64(item(X, x + j)) - item(Q, q + j))
         total += part * part
     return math.sqrt(total)
+
+
+@helper
+def inner_product(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
+    """-x.q, so that the largest product is the nearest."""
+    return 0.0 - _dot(X, x, 0.0, Q, q, 0.0, width)
+
+
+@helper
+def hamming(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
+    """The share of columns that differ."""
+    unequal = 0
+    for j in range(width):
+        unequal += np.float64(item(X, x + j)) != item(Q, q + j)
+    return unequal / width
+
+
+@helper
+def jaccard_of(unequal: float, either: float) -> float:
+    """From the columns that are set in one row only, and in either. Empty rows are equal."""
+    return unequal / either if either else 0.0
+
+
+@helper
+def jaccard(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
+    unequal = either = 0
+    for j in range(width):
+        ours, theirs = item(X, x + j) != 0, item(Q, q + j) != 0
+        unequal, either = unequal + (ours != theirs), either + (ours | theirs)
+    return jaccard_of(unequal, either)
+
+
+@helper
+def nan_euclidean(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> float:
+    """Euclidean distance in the columns that both rows have, scaled up to all columns.
+
+    With none in common it is infinite, which sorts last. `Index` reports that as NaN.
+    """
+    lanes, counts, whole = zero_doubles(), zero_doubles(), width & -8
+    for j in range(0, whole, 8):
+        gaps = convert(load8(X, x + j), np.float64) - load8(Q, q + j)
+        lanes = lanes + where(gaps == gaps, gaps * gaps, 0)
+        counts = counts + convert(gaps == gaps, np.float64)
+    total, shared = lane_sum(lanes), lane_sum(counts)
+    for j in range(whole, width):
+        gap = np.float64(item(X, x + j)) - item(Q, q + j)
+        total, shared = total + (gap * gap if gap == gap else 0.0), shared + (gap == gap)
+    return math.sqrt(total * (width / shared)) if shared else np.inf

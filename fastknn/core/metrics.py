@@ -1,6 +1,7 @@
 """The indexed metrics. Each pairs its exact formula with a cheap stand-in for the filters.
 
 The stand-in is one of three norms, on the rows with their columns scaled, or on a *lift* of them.
+A metric that has none is searched by an engine of its own, or by measuring every row.
 """
 
 import math
@@ -12,9 +13,20 @@ from typing import Any
 import numpy as np
 
 from fastknn.core import formulas
+from fastknn.core.bit_formulas import bit_hamming, bit_jaccard
 from fastknn.core.factorisation import pivoted_cholesky
-from fastknn.core.magnitude import largest_angles
 from fastknn.core.norms import L1, L2, LInf, Norm
+from fastknn.core.rows import Rows, SparseRows, values_in, widened
+from fastknn.core.sparse_formulas import (
+    sparse_cosine,
+    sparse_euclidean,
+    sparse_hamming,
+    sparse_inner_product,
+    sparse_jaccard,
+    sparse_manhattan,
+    sparse_sqeuclidean,
+)
+from fastknn.core.values import check_values, largest_angles
 from fastknn.runtime.arrays import Array, frozen
 
 _EPSILON = 2.0**-52
@@ -30,6 +42,7 @@ class Metric:
     params: dict[str, Any] = field(default_factory=dict)  # As `resolve_metric` takes them.
     formula_params: Array = field(default_factory=lambda: _NO_VALUES)
     norm: Norm = field(default_factory=L2)
+    has_norm: bool = True  # If not, the contract is void.
     lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
     added_columns: int = 0  # By the lift.
     scales: Array | float = 1.0
@@ -39,6 +52,13 @@ class Metric:
     rounding: float = 0.0  # The lift's error, as a share of the lifted row's length.
     is_tight: bool = True  # Whether the contract is an equality, so filters bound from above too.
     slow_cycles: int = 0  # Cycles a distance, for formulas that take far over one a column.
+    # The input that it takes, besides dense, finite rows.
+    sparse_formula: Any = None
+    bit_formula: Any = None
+    n_bits: int = 0  # If not 0, rows are the output of `numpy.packbits`, of so many columns.
+    ignores_sizes: bool = False  # Whether it tells only zero from other values.
+    allows_nan: bool = False
+    is_signed: bool = False  # Whether distances can be negative.
 
     @property
     def by_direction(self) -> bool:
@@ -55,11 +75,24 @@ class Metric:
         """How many times sooner than usual a kernel must give way to Ctrl-C."""
         return max(1.0, self.slow_cycles / 200)
 
-    def check_rows(self, rows: Array, name: str) -> None:
-        """Raise if the metric is not defined on `frozen` rows."""
+    def check_form(self, rows: Rows, name: str) -> None:
+        """Raise unless an index can hold rows of this form."""
+        if isinstance(rows, SparseRows) and (self.sparse_formula is None or self.n_bits):
+            raise ValueError(
+                f"{name} is sparse, which {'n_bits' if self.n_bits else self.name} does not take: "
+                "pass a dense array, or use cosine, euclidean, sqeuclidean, manhattan, "
+                "inner_product, hamming or jaccard"
+            )
+
+    def check_rows(self, rows: Rows, name: str) -> None:
+        """Raise if the metric is not defined on dense or sparse rows."""
+        values = rows if type(rows) is np.ndarray else values_in(rows)
+        check_values(values, name, self.allows_nan)
+        if self.n_bits and values.dtype != np.uint8 and not np.isin(values, range(256)).all():
+            raise ValueError(f"with n_bits, {name} must hold bytes, as numpy.packbits gives")
         if self.name != "haversine":
             return
-        latitude, longitude = largest_angles(rows)
+        latitude, longitude = largest_angles(widened(values))
         if max(2 * latitude, longitude / 2) > math.pi * (1 + 1e-6):
             raise ValueError(
                 f"haversine takes radians, in (latitude, longitude) order, but {name} reaches "
@@ -93,15 +126,17 @@ def _array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _euclidean(width: int) -> Metric:
-    return Metric("euclidean", formulas.euclidean)
+    return Metric("euclidean", formulas.euclidean, sparse_formula=sparse_euclidean)
 
 
 def _sqeuclidean(width: int) -> Metric:
-    return Metric("sqeuclidean", formulas.sqeuclidean, squared=True)
+    return Metric(
+        "sqeuclidean", formulas.sqeuclidean, squared=True, sparse_formula=sparse_sqeuclidean
+    )
 
 
 def _manhattan(width: int) -> Metric:
-    return Metric("manhattan", formulas.manhattan, norm=L1())
+    return Metric("manhattan", formulas.manhattan, norm=L1(), sparse_formula=sparse_manhattan)
 
 
 def _chebyshev(width: int) -> Metric:
@@ -173,6 +208,7 @@ def _cosine(width: int) -> Metric:
     return Metric(
         "cosine",
         formulas.cosine,
+        sparse_formula=sparse_cosine,
         lift=_directions,
         squared=True,
         stretch=math.sqrt(2),
@@ -182,7 +218,9 @@ def _cosine(width: int) -> Metric:
 
 
 def _correlation(width: int) -> Metric:
-    return replace(_cosine(width), name="correlation", formula=formulas.correlation)
+    return replace(
+        _cosine(width), name="correlation", formula=formulas.correlation, sparse_formula=None
+    )
 
 
 def _haversine(width: int) -> Metric:
@@ -192,6 +230,41 @@ def _haversine(width: int) -> Metric:
     return Metric(
         "haversine", formulas.haversine, lift=_on_sphere, added_columns=1, slack=64 * _EPSILON
     )
+
+
+def _without_norm(name: str, formula: Any, **inputs: Any) -> Metric:
+    return Metric(name, formula, has_norm=False, is_tight=False, **inputs)
+
+
+def _inner_product(width: int) -> Metric:
+    return _without_norm(
+        "inner_product", formulas.inner_product, sparse_formula=sparse_inner_product, is_signed=True
+    )
+
+
+def _nan_euclidean(width: int) -> Metric:
+    return _without_norm("nan_euclidean", formulas.nan_euclidean, allows_nan=True)
+
+
+def _packing(width: int, n_bits: Any) -> dict[str, Any]:
+    if n_bits is None:
+        return {}
+    if not (isinstance(n_bits, numbers.Real) and n_bits in range(8 * width - 7, 8 * width + 1)):
+        raise ValueError(
+            f"n_bits is {n_bits!r}, but {width} bytes from numpy.packbits hold "
+            f"{8 * width - 7} to {8 * width} bits"
+        )
+    return {"n_bits": int(float(n_bits)), "params": {"n_bits": n_bits}}
+
+
+def _hamming(width: int, n_bits: Any = None) -> Metric:
+    forms = {"sparse_formula": sparse_hamming, "bit_formula": bit_hamming}
+    return _without_norm("hamming", formulas.hamming, **forms, **_packing(width, n_bits))
+
+
+def _jaccard(width: int, n_bits: Any = None) -> Metric:
+    forms = {"sparse_formula": sparse_jaccard, "bit_formula": bit_jaccard, "ignores_sizes": True}
+    return _without_norm("jaccard", formulas.jaccard, **forms, **_packing(width, n_bits))
 
 
 # Each metric, with the parameters that it needs and those that it may have.
@@ -206,6 +279,10 @@ _METRICS: dict[str, tuple[Callable[..., Metric], set[str], set[str]]] = {
     "cosine": (_cosine, set(), set()),
     "correlation": (_correlation, set(), set()),
     "haversine": (_haversine, set(), set()),
+    "inner_product": (_inner_product, set(), set()),
+    "hamming": (_hamming, set(), {"n_bits"}),
+    "jaccard": (_jaccard, set(), {"n_bits"}),
+    "nan_euclidean": (_nan_euclidean, set(), set()),
 }
 
 # Every accepted name, and the usual name of its metric.

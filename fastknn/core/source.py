@@ -1,62 +1,193 @@
-"""The indexed rows, as collectors measure them."""
+"""Indexed rows in the form that is searched, and how a collector measures them from queries.
+
+Every form of the same values gives the same bits, so rows are searched in whichever is fastest.
+"""
 
 import functools
-from typing import Any, NamedTuple
+import math
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from fastknn.core.bit_formulas import bit_measurer
 from fastknn.core.collector import Collector, collect_rows
 from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.margins import Margins
 from fastknn.core.metrics import Metric
+from fastknn.core.rows import (
+    BitRows,
+    Rows,
+    SparseRows,
+    from_packed,
+    is_binary,
+    to_bits,
+    to_dense,
+    to_sparse,
+    values_in,
+    widen_halves,
+)
+from fastknn.core.sparse_formulas import sparse_measurer
 from fastknn.core.topk import new_lists
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import kernel
+from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item, prefetch, put, values_of
 
 _PREFETCHED_BYTES = 8192
+# Sparse rows are searched densely, or as bits, if that takes up to about so many times the memory.
+_MOST_GROWTH = 12
+_SPARSE_ROW_BYTES = 24  # What any sparse row costs, on top of its values.
+_SPARSE_VALUE_CYCLES = 10
 
 
-class Source(NamedTuple):
-    """C-ordered rows, their metric, and the links between equal ones if engines skip those."""
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Dense rows, their metric, and the links between equal rows if engines skip those."""
 
-    rows: Array
+    rows: Rows
     metric: Metric
-    next_copy: Array = NO_COPIES
+    next_copy: Array = field(default_factory=lambda: NO_COPIES)
 
     def collector(self, margins: Margins, lines: int, most_k: int) -> Collector:
         """For an engine with these `margins`, and with so many `lines` of queries in flight."""
-        rows, metric, next_copy = self
         return Collector(
-            raw_rows=rows.view(np.uint8),
-            metric_params=metric.formula_params,
-            measure=_measurer(metric.formula, rows.dtype),
-            next_copy=next_copy,
+            **self._row_fields(),
+            width=self.rows.shape[1],
+            metric_params=self.metric.formula_params,
+            next_copy=self.next_copy,
             collect=collect_rows,
             margins=margins,
-            is_tight=metric.is_tight,
+            is_tight=self.metric.is_tight,
             lists=new_lists(lines, most_k),
         )
 
+    def takes(self, queries: Rows) -> bool:
+        """Whether dense or sparse `queries` can be put in the form of these rows."""
+        return True
+
+    def load(self, collector: Collector, queries: Rows, name: str) -> None:
+        """Check dense or sparse `queries`, and give them to the collector."""
+        collector.queries = dense = to_dense(queries, np.float64)
+        self.metric.check_rows(dense, name)
+
+    def values_a_row(self) -> float:
+        """How many values of a dense row take as long to measure as one of these rows."""
+        return self.rows.shape[1]
+
+    def _row_fields(self) -> dict[str, Any]:
+        rows = self.rows
+        scratch = np.empty(rows.shape[1] * (rows.dtype == np.float16), np.float32)
+        measure = _dense_measurer(self.metric.formula, rows.dtype)
+        return {"raw_rows": rows.view(np.uint8), "wide_row": scratch, "measure": measure}
+
+
+class SparseSource(Source):
+    def load(self, collector: Collector, queries: Rows, name: str) -> None:
+        sparse = to_sparse(queries).compact(np.float64)
+        self.metric.check_rows(sparse, name)
+        collector.query_offsets, collector.query_columns = sparse.offsets, sparse.columns
+        collector.query_values = sparse.values
+
+    def values_a_row(self) -> float:
+        return 4 * _SPARSE_VALUE_CYCLES * self.rows.size / max(len(self.rows), 1)
+
+    def _row_fields(self) -> dict[str, Any]:
+        rows = self.rows
+        return {
+            "raw_rows": rows.values[:, None].view(np.uint8),
+            "row_offsets": rows.offsets,
+            "row_columns": rows.columns,
+            "measure": sparse_measurer(self.metric.sparse_formula, rows.dtype),
+        }
+
+
+class BitSource(Source):
+    def takes(self, queries: Rows) -> bool:
+        return _has_bit_form(queries, self.metric)
+
+    def load(self, collector: Collector, queries: Rows, name: str) -> None:
+        self.metric.check_rows(queries, name)
+        n_bits = self.metric.n_bits
+        bits = from_packed(to_dense(queries, np.uint8), n_bits) if n_bits else to_bits(queries)
+        collector.query_words = bits.words
+
+    def values_a_row(self) -> float:
+        return 4 * self.rows.words.shape[1]
+
+    def _row_fields(self) -> dict[str, Any]:
+        measure = bit_measurer(self.metric.bit_formula)
+        return {"raw_rows": self.rows.words.view(np.uint8), "measure": measure}
+
+
+def source_of(rows: Rows, metric: Metric, next_copy: Array = NO_COPIES) -> Source:
+    """For rows from `plain_form` or `fastest_form`."""
+    kind = {SparseRows: SparseSource, BitRows: BitSource}.get(type(rows), Source)
+    return kind(rows, metric, next_copy)
+
+
+def plain_form(rows: Rows, metric: Metric) -> Rows:
+    """Stored rows as kernels can measure them, with the least conversion."""
+    if metric.n_bits:
+        return from_packed(rows, metric.n_bits)
+    if isinstance(rows, SparseRows):
+        return rows if rows.dtype.kind == "f" else rows.compact(_least_float(rows))
+    return rows.view(np.uint8) if rows.dtype == bool else rows
+
+
+def fastest_form(rows: Rows, metric: Metric, n_jobs: int | None) -> Rows:
+    """Stored rows in the form to build an engine on."""
+    if metric.n_bits:
+        return plain_form(rows, metric)
+    room = math.inf  # For one row, in bytes.
+    if isinstance(rows, SparseRows):
+        room = _MOST_GROWTH * (_SPARSE_ROW_BYTES + 8 * rows.size / len(rows))
+    if metric.bit_formula and rows.shape[1] / 8 <= room and _has_bit_form(rows, metric):
+        return to_bits(rows, n_jobs)
+    if isinstance(rows, SparseRows) and 4 * rows.width <= room:
+        return to_dense(rows, _least_float(rows))
+    return plain_form(rows, metric)
+
+
+def _has_bit_form(rows: Rows, metric: Metric) -> bool:
+    return bool(metric.n_bits) or metric.ignores_sizes or is_binary(rows)
+
+
+def _least_float(rows: SparseRows) -> type:
+    values = values_in(rows)
+    with np.errstate(over="ignore"):
+        return np.float32 if (values.astype(np.float32) == values).all() else np.float64
+
 
 @functools.cache
-def _measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
-    """The only kernel of a search that is compiled for each metric and dtype."""
-    value_type = dtype.type
+def _dense_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
+    """The only kernel of a dense search that is compiled for each metric and dtype."""
+    value_type = np.uint16 if dtype == np.float16 else dtype.type
+    read = _widened_row if dtype == np.float16 else _stored_row
 
     def measure(
         collector: Collector, query: int, ids: Array, start: int, stop: int, out: Array
     ) -> None:
         raw, Q, params = collector.raw_rows, collector.queries, collector.metric_params
-        X, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
+        values, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
         lead = 1 if size > 1024 else 4  # Rows that are fetched while one is measured.
         for ahead in range(start, stop + lead):
             if ahead < stop:
                 for byte in range(0, min(size, _PREFETCHED_BYTES), 64):
                     prefetch(raw, item(ids, ahead) * size + byte)
             if ahead >= start + lead:
-                x = item(ids, ahead - lead) * width
+                X, x = read(collector, values, item(ids, ahead - lead) * width)
                 put(out, ahead - lead - start, formula(X, x, Q, query * width, width, params))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     return kernel(measure)
+
+
+@helper
+def _stored_row(collector: Collector, values: Array, at: int) -> tuple[Array, int]:
+    return values, at
+
+
+@helper
+def _widened_row(collector: Collector, halves: Array, at: int) -> tuple[Array, int]:
+    widen_halves(halves, at, collector.wide_row)
+    return collector.wide_row, 0

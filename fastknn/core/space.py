@@ -8,6 +8,7 @@ import numpy as np
 from fastknn.core.margins import CLAMP, Margins, float32_margins
 from fastknn.core.metrics import Metric
 from fastknn.core.norms import L2, Norm, accumulate, join_lanes, to_length
+from fastknn.core.rows import Rows, widened
 from fastknn.runtime.arrays import Array, frozen, padded
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.lanes import zeros16
@@ -57,7 +58,7 @@ class Space(NamedTuple):
     def embed(self, rows: Array) -> Array:
         """The points of `rows`, laid out by `new_points`."""
         points = new_points(len(rows), self.width)
-        self.embed_into(points, 0, points.shape[1], 1, np.ascontiguousarray(rows))
+        self.embed_into(points, 0, points.shape[1], 1, widened(rows))
         return points
 
     def embed_into(self, out: Array, at: int, by_row: int, by_column: int, rows: Array) -> None:
@@ -70,13 +71,18 @@ class Space(NamedTuple):
         embed_rows(rows, centre, scales, out, at, by_row, by_column)
 
 
+def has_space(rows: Rows, metric: Metric) -> bool:
+    """Whether the rows are dense, and a norm of their points can stand in for the metric."""
+    return isinstance(rows, np.ndarray) and metric.has_norm
+
+
 def _median(sample: Array) -> Array:
     return frozen(np.sort(sample, axis=0)[len(sample) // 2], np.float64)
 
 
 def fit_space(rows: Array, metric: Metric) -> Space:
     """A space in which a typical row is near the origin, at a length of about 1."""
-    sample = frozen(rows[:: 1 + len(rows) // _SAMPLE])
+    sample = widened(rows[:: 1 + len(rows) // _SAMPLE])
     anchor = centre = _median(sample)
     if metric.lift is not None:
         lifted = np.empty((len(sample), len(anchor) + metric.added_columns))

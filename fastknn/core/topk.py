@@ -9,7 +9,7 @@ from fastknn.runtime.jit import helper, subroutine
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import lane_numbers16
 from fastknn.runtime.simd.memory import item, load16, on_stack, put, store
-from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret
+from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret, where
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
@@ -99,6 +99,7 @@ def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: flo
         store(old_distances, at, some)
         store(old_rows, at, their_rows)
         rough = convert(reinterpret(convert(some * weight, np.float32), np.int32), np.int64)
+        rough = where(rough < 0, rough * -1 - (2**31 + 1), rough)  # Negative bits run backwards.
         minor = minimum(maximum(their_rows, 0), 2**26) * _FEW + lane_numbers16() + at
         store(keys, at, rough * 2**32 + minor)
     for at in range(0, count, 16):

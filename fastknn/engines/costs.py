@@ -82,10 +82,10 @@ def survey_cycles(rows: int, width: int) -> float:
     return COSTS.scan_builds + 8 * min(rows / 8, 1024) * width * COSTS.packed_values
 
 
-def measuring_cycles(rows: float, width: int) -> float:
+def measuring_cycles(rows: float, width: float) -> float:
     return rows * (COSTS.measured_rows + width * COSTS.measured_values)
 
 
-def building_cycles(rows: int, width: int) -> float:
+def building_cycles(rows: int, width: float) -> float:
     """Of whichever engine is chosen, roughly."""
     return COSTS.scan_builds + rows * (COSTS.packed_rows + 5 * width * COSTS.packed_values)

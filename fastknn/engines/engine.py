@@ -1,13 +1,17 @@
 """What the rest of the package asks of an engine."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastknn.core.collector import Collector
+from fastknn.core.metrics import Metric
+from fastknn.core.rows import Rows
 from fastknn.core.source import Source
-from fastknn.core.space import Space
+from fastknn.core.space import Space, fit_space, has_space
 from fastknn.engines.costs import Work, expected_queries, price
 from fastknn.engines.survey import Survey
 from fastknn.runtime.arrays import Array
@@ -72,14 +76,23 @@ class Engine(Searchable, Protocol):
         """Its own short cuts, if it has any."""
 
 
-class BuildTask(NamedTuple):
+@dataclass
+class BuildTask:
     """What an engine is planned and built for."""
 
-    rows: Array
-    space: Space
+    rows: Rows
+    metric: Metric
     n_clusters: int | None
     rng: np.random.Generator
     n_jobs: int | None
+
+    @property
+    def has_space(self) -> bool:
+        return has_space(self.rows, self.metric)
+
+    @functools.cached_property
+    def space(self) -> Space:
+        return fit_space(self.rows, self.metric)
 
 
 class Plan(NamedTuple):
@@ -95,5 +108,6 @@ class Plan(NamedTuple):
         return price(self.build_work) + expected_queries(rows) * price(self.query_work)
 
 
-# An engine's plans. It may leave out those that cannot take fewer cycles than the last argument.
+# An engine's plans: none, if it does not take such rows. It may leave out those that cannot take
+# fewer cycles than the last argument.
 Planner = Callable[[BuildTask, Survey, float], list[Plan]]

@@ -1,18 +1,29 @@
 """Approximate search in k-means cells: in so many of them, or for a recall."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
+from fastknn.core.rows import to_dense
 from fastknn.core.source import Source
 from fastknn.engines.engine import Approximations, Searchable
-from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.arrays import Array
 from fastknn.search.batches import BatchRunner
-from fastknn.search.checks import check_queries
 from fastknn.search.recall import calibrate, sample_size
 from fastknn.search.request import Answer, Request
 from fastknn.search.stream import QueryStream
 
 _LEAST_CYCLES = 25_000  # An exact query that takes fewer has too little to save.
 _OWN_SAMPLE_FROM = 1000  # A batch of this size is calibrated on its own queries.
+
+
+class CalibratedEffort(NamedTuple):
+    """What small batches have taught an index."""
+
+    k: int
+    recall: float
+    effort: float
 
 
 class Approximator:
@@ -26,7 +37,27 @@ class Approximator:
         self._by_probes: dict[int, BatchRunner] = {}
         self._streams: dict[tuple[int, float], QueryStream] = {}
 
-    def probe(self, request: Request, k: int, n_probe: int) -> Answer:
+    def nearest(self, request: Request, k: int) -> Answer | None:
+        """By the request's `n_probe` or `recall`. None where the search should be exact."""
+        if request.n_probe is not None:
+            return self._probe(request, k, request.n_probe)
+        assert request.recall is not None
+        return self._for_recall(request, k, float(request.recall))
+
+    def efforts(self) -> tuple[CalibratedEffort, ...]:
+        streams = list(self._streams.items())
+        return tuple(CalibratedEffort(*key, it.effort) for key, it in streams if it.effort)
+
+    def resume(self, efforts: Sequence[CalibratedEffort]) -> None:
+        for k, recall, effort in efforts:
+            self._stream(k, recall).start(effort)
+
+    def _stream(self, k: int, recall: float) -> QueryStream:
+        if (k, recall) not in self._streams:
+            self._streams[k, recall] = QueryStream(k, recall, self._with_effort)
+        return self._streams[k, recall]
+
+    def _probe(self, request: Request, k: int, n_probe: int) -> Answer:
         """Scan each query's `n_probe` nearest cells, and more if those hold under `k` rows."""
         if n_probe >= self._shortcuts.n_cells:
             return self._exact.nearest(request, k)
@@ -38,22 +69,21 @@ class Approximator:
         short = np.flatnonzero(rows[:, -1] < 0)
         if len(short):
             wider = n_probe + 1 + n_probe // 2
-            distances[short], rows[short] = self.probe(request.part(short), k, wider)
+            distances[short], rows[short] = self._probe(request.part(short), k, wider)
         return distances, rows
 
-    def for_recall(self, request: Request, k: int, recall: float) -> Answer | None:
+    def _for_recall(self, request: Request, k: int, recall: float) -> Answer | None:
         """Search with an effort that keeps `recall` on a sample of this batch or, if it is small,
-        of the queries so far. None where the search should be exact."""
+        of the queries so far."""
         count = len(request.queries)
         if count >= _OWN_SAMPLE_FROM:
             chosen = np.random.default_rng(self._seed).choice(count, sample_size(count, k), False)
-            runner = self._calibrate(request.part(chosen), k, recall)
-            return runner.nearest(request, k) if runner else None
-        if (k, recall) not in self._streams:
-            self._streams[k, recall] = QueryStream(k, recall)
-        stream = self._streams[k, recall]
+            effort = self._calibrate(request.part(chosen), k, recall)
+            return self._with_effort(effort).nearest(request, k) if effort else None
+        stream = self._stream(k, recall)
         if stream.runner is None:  # A query that is refused must not be remembered.
-            check_queries(frozen(request.queries, np.float64), self._source.metric, request.name)
+            request = request._replace(queries=to_dense(request.queries, np.float64))
+            self._source.metric.check_rows(request.queries, request.name)
         if arrived := stream.collect(request):
             stream.start(self._calibrate(arrived, k, recall))
         if (runner := stream.runner) is None:
@@ -67,7 +97,7 @@ class Approximator:
     def _with_effort(self, effort: float) -> BatchRunner:
         return BatchRunner(self._shortcuts.with_effort(effort), self._source)
 
-    def _calibrate(self, sample: Request, k: int, recall: float) -> BatchRunner | None:
+    def _calibrate(self, sample: Request, k: int, recall: float) -> float | None:
         def measure(runner: BatchRunner) -> tuple[Array, float]:
             tally: list[int] = []
             distances, _ = runner.nearest(sample, k, tally)
@@ -78,5 +108,4 @@ class Approximator:
             return distances, cycles / exact_cycles
 
         exact, exact_cycles = measure(self._exact)
-        effort = calibrate(attempt, exact, recall) if exact_cycles >= _LEAST_CYCLES else None
-        return None if effort is None else self._with_effort(effort)
+        return calibrate(attempt, exact, recall) if exact_cycles >= _LEAST_CYCLES else None

@@ -10,7 +10,6 @@ from fastknn.engines.costs import TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import run_spans
-from fastknn.search.checks import check_queries
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.request import Answer, Request
 
@@ -65,15 +64,10 @@ class BatchRunner:
     def _search(
         self, request: Request, k: int, distances: Array, rows: Array, log: Log | None = None
     ) -> int:
-        queries, own, alive = (
-            np.ascontiguousarray(request.queries, np.float64),
-            request.own,
-            request.alive,
-        )
-        check_queries(queries, self._source.metric, request.name)
-        workspace, count, most_k = kept = self._workspace(len(queries), k if log is None else 1)
-        collector = workspace.collector
-        collector.queries, collector.k = queries, k
+        workspace, count, most_k = kept = self._workspace(len(request.queries), 1 if log else k)
+        collector, own, alive = workspace.collector, request.own, request.alive
+        self._source.load(collector, request.queries, request.name)
+        collector.k = k
         collector.distances, collector.rows = distances, rows
         collector.own = _NO_OWN if own is None else np.ascontiguousarray(own, np.int64)
         collector.alive = _ALL_ALIVE if alive is None else alive

@@ -1,61 +1,75 @@
 """Input checks: the one place where users' arrays and counts become what kernels take."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy import ma  # Not on first use, which a fork could interrupt.
 
-from fastknn.core.magnitude import LARGEST_VALUE, all_measurable
 from fastknn.core.metrics import Metric
+from fastknn.core.rows import Rows, SparseRows, empty_like, is_canonical
+from fastknn.core.values import check_values
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import run_spans
 from fastknn.search.frames import ColumnNames, check_column_names, is_frame, raise_for_bad_column
 
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows in int32, and pad them.
 MOST_COLUMNS = 2**20  # Rounding margins assume that the width times 2^-24 is small.
+MOST_SPARSE_COLUMNS = 2**31 - 1
 MOST_RESULTS = 2**30  # Neighbours in one answer, at 16 bytes each.
 
 
 def as_matrix(
-    values: Any, name: str, width: int | None = None, columns: ColumnNames | None = None
+    values: Any,
+    name: str,
+    width: int | None = None,
+    columns: ColumnNames | None = None,
+    allow_nan: bool = False,
 ) -> Array:
     """`values` as a 2-D array of real numbers, without a copy where it is one already."""
-    matrix = values if type(values) is np.ndarray else _as_array(values, name, columns)
+    matrix = values if type(values) is np.ndarray else _as_array(values, name, columns, allow_nan)
     if matrix.dtype.kind not in "fiub":
         matrix = _as_numbers(matrix, name)
-    if matrix.ndim != 2:
+    if matrix.ndim != 2 or matrix.shape[1] != width:
         if width is not None and matrix.shape == (0,):
             return matrix.reshape(0, width)
-        raise ValueError(
-            f"{name} must be 2-D, one row a point, but has shape {matrix.shape}. Reshape your "
-            "data with reshape(1, -1) for a single row, or reshape(-1, 1) for a single column."
-        )
-    if width is not None and matrix.shape[1] != width:
-        raise ValueError(f"{name} has {matrix.shape[1]} columns, but the index has {width}")
+        _check_shape(matrix.shape, name, width)
     return matrix
 
 
-def _as_array(values: Any, name: str, columns: ColumnNames | None) -> Array:
+def _check_shape(shape: tuple[int, ...], name: str, width: int | None) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must be 2-D, one row a point, but has shape {shape}. Reshape your "
+            "data with reshape(1, -1) for a single row, or reshape(-1, 1) for a single column."
+        )
+    if width is not None and shape[1] != width:
+        raise ValueError(f"{name} has {shape[1]} columns, but the index has {width}")
+
+
+def _as_array(values: Any, name: str, columns: ColumnNames | None, allow_nan: bool) -> Array:
     if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is sparse: pass a dense array, or use NearestNeighbors")
+        raise TypeError(f"{name} is sparse: pass a dense array")
     if isinstance(values, ma.MaskedArray) and ma.is_masked(values):
         raise ValueError(f"{name} contains masked values")
     if is_frame(values):
-        return _frame_values(values, name, columns)
+        return _frame_values(values, name, columns, allow_nan)
     try:
         return np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from error
 
 
-def _frame_values(frame: Any, name: str, columns: ColumnNames | None) -> Array:
+def _frame_values(frame: Any, name: str, columns: ColumnNames | None, allow_nan: bool) -> Array:
     """Checked here, while an error can still name the column."""
     if columns is not None:
         check_column_names(frame, columns, name)
     matrix = np.asarray(frame)
     if matrix.dtype.kind not in "fiub" or not np.isfinite(matrix).all():
-        raise_for_bad_column(frame, name)
+        raise_for_bad_column(frame, name, allow_nan)
+    if matrix.dtype.kind == "O" and hasattr(frame, "iloc"):  # pandas.NA is no float.
+        return frame.to_numpy(np.float64, na_value=np.nan)
     return matrix
 
 
@@ -68,52 +82,79 @@ def _as_numbers(array: Array, name: str) -> Array:
         raise ValueError(f"{name} must hold numbers, without text or gaps: {error}") from error
 
 
-def check_values(matrix: Array, name: str) -> None:
-    """Raise unless distances can be measured on `matrix`, which is `frozen`."""
-    if matrix.dtype.kind != "f" or all_measurable(matrix):
-        return
-    if np.isnan(matrix).any():
-        raise ValueError(f"Input {name} contains NaN")
-    raise ValueError(f"Input {name} contains infinity or a value too large: over {LARGEST_VALUE}")
+def as_rows(
+    values: Any,
+    name: str,
+    width: int | None = None,
+    columns: ColumnNames | None = None,
+    allow_nan: bool = False,
+) -> Rows:
+    """`as_matrix`, but any SciPy sparse format becomes `SparseRows`."""
+    if type(values) is np.ndarray or not (hasattr(values, "tocsr") or type(values) is SparseRows):
+        return as_matrix(values, name, width, columns, allow_nan)
+    _check_shape(values.shape, name, width)
+    return values if type(values) is SparseRows else from_scipy(values, name)
 
 
-def check_queries(queries: Array, metric: Metric, name: str) -> None:
-    """Raise unless `metric` is defined on C-ordered float64 queries."""
-    if not all_measurable(queries):
-        check_values(queries, name)
-    if metric.lift is not None:
-        metric.check_rows(queries, name)
+def from_scipy(matrix: Any, name: str) -> SparseRows:
+    """A 2-D sparse matrix in canonical form. It is copied only if need be, and never changed."""
+    if matrix.dtype.kind not in "fiub":
+        raise ValueError(f"{name} must hold real numbers, not {matrix.dtype}")
+    if matrix.shape[1] > MOST_SPARSE_COLUMNS:
+        raise ValueError(f"{name} has {matrix.shape[1]} columns, over {MOST_SPARSE_COLUMNS}")
+    csr = matrix.tocsr()
+    columns = csr.indices[: csr.indptr[-1]]
+    if len(columns) and not 0 <= columns.min() <= columns.max() < csr.shape[1]:
+        raise ValueError(f"{name} is a sparse matrix with indices outside its shape")
+    # SciPy remembers whether a matrix is canonical, also after its arrays have been edited.
+    if (
+        not is_canonical(csr.indptr.astype(np.int64), columns.astype(np.int32, copy=False))
+        or not csr.data.all()
+    ):
+        csr = type(csr)((csr.data, csr.indices, csr.indptr), csr.shape, copy=True)
+        csr.sum_duplicates()
+        csr.eliminate_zeros()
+    values = np.ascontiguousarray(csr.data, stored_dtype(csr.dtype))
+    offsets, columns = csr.indptr.astype(np.int64), np.ascontiguousarray(csr.indices, np.int32)
+    return SparseRows(offsets, columns, values, csr.shape[1], type(csr).__name__.endswith("matrix"))
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype in which rows of `dtype` are kept: their own, where kernels can read it."""
-    if dtype.kind == "f":
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    return np.dtype(f"{'i' if dtype.kind == 'i' else 'u'}{dtype.itemsize}")
+    """The dtype in which rows of `dtype` are kept: their own, up to float64."""
+    return np.dtype(f"{dtype.kind}{min(dtype.itemsize, 8)}")
 
 
-def checked_rows(X: Any, name: str, n_jobs: int | None, copy: bool = True) -> Array:
-    """Training rows, checked and `frozen`. With `copy` they share no memory with `X`."""
-    matrix = as_matrix(X, name)
+def checked_rows(
+    X: Any, name: str, n_jobs: int | None, copy: bool = True, metric: Metric | None = None
+) -> Rows:
+    """Training rows, checked and read-only. With `copy` they share no memory with `X`.
+
+    For a `metric`, they are checked as it asks, and may be sparse or none at all.
+    """
+    matrix = X if metric else as_matrix(X, name)
+    check: Callable[[Rows, str], None] = metric.check_rows if metric else check_values
     count, width = matrix.shape
-    if not (0 < count <= MOST_ROWS and 0 < width <= MOST_COLUMNS):
-        raise ValueError(
-            f"{name} has shape {matrix.shape}, but needs 1 to {MOST_ROWS} rows "
-            f"and 1 to {MOST_COLUMNS} columns"
-        )
+    if not (count <= MOST_ROWS and (metric or count)):
+        raise ValueError(f"{name} has shape {matrix.shape}, but needs 1 to {MOST_ROWS} rows")
+    if not width or (width > MOST_COLUMNS and not isinstance(matrix, SparseRows)):
+        raise ValueError(f"{name} has shape {matrix.shape}, but needs 1 to {MOST_COLUMNS} columns")
     dtype = stored_dtype(matrix.dtype)
+    if isinstance(matrix, SparseRows):
+        check(matrix, name)
+        sparse = empty_like(matrix, count, dtype)
+        sparse[:] = matrix
+        return sparse
     copy = copy or dtype != matrix.dtype or not matrix.flags.c_contiguous
     rows = np.empty(matrix.shape, dtype) if copy else matrix
 
     def take(span: slice) -> None:
         if copy:
             rows[span] = matrix[span]
-        check_values(frozen(rows[span]), name)
+        check(rows[span], name)
 
     # Short spans are still in cache when they are checked.
-    run_spans(
-        take, count, width * dtype.itemsize, n_jobs, max(1, 2**22 // (width * dtype.itemsize))
-    )
+    row_bytes = width * dtype.itemsize
+    run_spans(take, count, row_bytes, n_jobs, max(1, 2**22 // row_bytes))
     return frozen(rows)
 
 

@@ -11,8 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastknn.core.rows import Rows, SparseRows, to_dense, to_sparse, values_in
 from fastknn.runtime.arrays import Array, frozen
-from fastknn.search.checks import MOST_ROWS, check_values, checked_rows
+from fastknn.search.checks import MOST_ROWS, checked_rows
 from fastknn.search.planner import Settings, build_structure
 from fastknn.search.rebuilds import Waste, next_replan
 from fastknn.search.request import Request
@@ -32,7 +33,7 @@ def _whole_part(searcher: Searcher, numbers: range | Array) -> Part:
 
 def _settled(main: Part, end: int, replan_at: int) -> Snapshot:
     rows = main.searcher.rows
-    tail = Tail.empty(0, rows.shape[1], rows.dtype, end)
+    tail = Tail.empty(rows, 0, rows.dtype, end)
     return Snapshot((main,), tail, end, main.size, replan_at, True)
 
 
@@ -55,7 +56,7 @@ class GrowingRows:
         self.snapshot = _settled(
             _whole_part(searcher, numbers), end, next_replan(end, len(numbers))
         )
-        self._waste = Waste(self.width)
+        self._waste = Waste(searcher.source.values_a_row())
         self._lock = threading.Lock()
         _instances.add(self)
 
@@ -82,8 +83,8 @@ class GrowingRows:
             return structure.engine.algorithm
         return "brute" if self.settings.algorithm == "auto" else self.settings.algorithm
 
-    def add(self, matrix: Array, n_jobs: int | None) -> Array:
-        """Append rows from `as_matrix`, and return their numbers."""
+    def add(self, matrix: Rows, n_jobs: int | None) -> Array:
+        """Append rows from `as_rows`, and return their numbers."""
         count = len(matrix)
         with self._lock:
             indexed, tail, end, size, replan_at, _ = self.snapshot
@@ -91,28 +92,31 @@ class GrowingRows:
                 return np.arange(0)
             if size + count > MOST_ROWS:
                 raise ValueError(f"an index holds at most {MOST_ROWS} rows")
-            buffer, rows, first, _ = tail
-            start = end - first
-            stop = start + count
+            buffer, first, _ = tail
+            start, stop = end - first, end - first + count
+            if type(matrix) is not type(buffer):
+                matrix = (
+                    to_sparse(matrix)
+                    if type(buffer) is SparseRows
+                    else to_dense(matrix, matrix.dtype)
+                )
             if stop > len(buffer) or matrix.dtype != buffer.dtype:
-                matrix = checked_rows(matrix, "X", n_jobs, copy=False)
-                buffer, rows, _, _ = tail = self._with_room(tail, start, matrix)
+                matrix = checked_rows(matrix, "X", n_jobs, False, self.metric)
+                buffer, _, _ = tail = self._with_room(tail, start, matrix)
             # No snapshot reads this far, so rows that fail the checks leave no trace.
             buffer[start:stop] = matrix
-            added = rows[start:stop]
-            check_values(added, "X")
-            self.metric.check_rows(added, "X")
+            self.metric.check_rows(buffer[start:stop], "X")
             snapshot = Snapshot(indexed, tail, end + count, size + count, replan_at, False)
             self.snapshot = snapshot if end + count < replan_at else self._replan(snapshot, n_jobs)
         return np.arange(end, end + count)
 
-    def _with_room(self, tail: Tail, filled: int, rows: Array) -> Tail:
-        dtype = _dtype_holding(tail.buffer.dtype, rows)
+    def _with_room(self, tail: Tail, filled: int, rows: Rows) -> Tail:
+        dtype = _dtype_holding(tail.buffer.dtype, values_in(rows))
         if filled + len(rows) <= len(tail.buffer) and dtype == tail.buffer.dtype:
             return tail
         capacity = max(2 * filled + len(rows), _LEAST_TAIL_BYTES // (self.width * dtype.itemsize))
-        larger = Tail.empty(capacity, self.width, dtype, tail.first)
-        larger.buffer[:filled] = tail.rows[:filled]
+        larger = Tail.empty(tail.buffer, capacity, dtype, tail.first)
+        larger.buffer[:filled] = tail.buffer[:filled]
         return larger._replace(removed=tail.removed)
 
     def remove(self, numbers: Array, n_jobs: int | None) -> None:
@@ -172,7 +176,7 @@ class GrowingRows:
         main, *rest = snapshot.parts()
         dtype = snapshot.tail.buffer.dtype
         second = self._build(rest, dtype, self.settings._replace(n_clusters=None), n_jobs)
-        tail = Tail.empty(0, self.width, dtype, snapshot.end)
+        tail = Tail.empty(snapshot.tail.buffer, 0, dtype, snapshot.end)
         return snapshot._replace(indexed=(main, second), tail=tail)
 
     def _rebuild(self, snapshot: Snapshot, n_jobs: int | None) -> Snapshot:
@@ -189,7 +193,7 @@ class GrowingRows:
         self, snapshot: Snapshot, settings: Settings, replan_at: int, n_jobs: int | None
     ) -> Snapshot:
         main = self._build(snapshot.parts(), snapshot.tail.buffer.dtype, settings, n_jobs)
-        self._waste = Waste(self.width)
+        self._waste = Waste(main.searcher.source.values_a_row())
         return _settled(main, snapshot.end, replan_at)
 
 

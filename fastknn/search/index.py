@@ -4,12 +4,15 @@ import copy
 import os
 from typing import Any, Self
 
+import numpy as np
+
 from fastknn.core.metrics import resolve_metric
+from fastknn.core.rows import Rows, SparseRows, to_scipy
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import (
     MOST_RESULTS,
-    as_matrix,
+    as_rows,
     check_count,
     check_result_size,
     checked_rows,
@@ -94,11 +97,14 @@ class Index:
         settings = checked_settings(algorithm, n_clusters, random_state)
         self.n_jobs = n_jobs
         self._columns = column_names(X)
-        rows = checked_rows(X, "X", self._n_jobs)
-        resolved = resolve_metric(metric, metric_params, rows.shape[1])
-        resolved.check_rows(rows, "X")
-        searcher = Searcher(rows, resolved, build_structure(rows, resolved, settings, self._n_jobs))
-        self._rows = GrowingRows(searcher, range(len(rows)), len(rows), settings)
+        matrix = as_rows(X, "X", allow_nan=metric == "nan_euclidean")
+        resolved = resolve_metric(metric, metric_params, matrix.shape[1])
+        resolved.check_form(matrix, "X")
+        rows = checked_rows(matrix, "X", self._n_jobs, metric=resolved)
+        structure = build_structure(rows, resolved, settings, self._n_jobs) if len(rows) else None
+        self._rows = GrowingRows(
+            Searcher(rows, resolved, structure), range(len(rows)), len(rows), settings
+        )
 
     def __len__(self) -> int:
         return self._rows.snapshot.size
@@ -109,7 +115,7 @@ class Index:
     def __repr__(self) -> str:
         rows, snapshot = self._rows, self._rows.snapshot
         return (
-            f"<Index of {snapshot.size:,} x {rows.width:,} {snapshot.tail.rows.dtype}, "
+            f"<Index of {snapshot.size:,} x {rows.width:,} {snapshot.tail.buffer.dtype}, "
             f"{rows.metric.name}: {snapshot.indexed[0].searcher.describe()}>"
         )
 
@@ -129,12 +135,13 @@ class Index:
         return self._rows.algorithm
 
     @property
-    def data(self) -> Array:
+    def data(self) -> Any:
         """The live rows, read-only, in the order of their numbers. A copy, soon after a change."""
         snapshot = self._rows.snapshot
-        if snapshot.settled:
-            return snapshot.indexed[0].searcher.rows
-        return live_rows(snapshot.parts(), snapshot.tail.rows.dtype)
+        rows = snapshot.indexed[0].searcher.rows
+        if not snapshot.settled:
+            rows = live_rows(snapshot.parts(), snapshot.tail.buffer.dtype)
+        return to_scipy(rows) if isinstance(rows, SparseRows) else rows
 
     @property
     def row_numbers(self) -> Array:
@@ -164,8 +171,6 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        if Q is not None:
-            Q = as_matrix(Q, "Q", self._rows.width, self._columns)
         return self.nearest(Request(Q, self._n_jobs, None, None, n_probe, recall), k)
 
     def query_radius(self, Q: Any, radius: Any, sort: bool = True) -> tuple[Array, Array]:
@@ -198,8 +203,6 @@ class Index:
         distances, rows, offsets : arrays
             The answer to query `i` is at `offsets[i]:offsets[i + 1]` of `distances` and `rows`.
         """
-        if Q is not None:
-            Q = as_matrix(Q, "Q", self._rows.width, self._columns)
         return self.within(Request(Q, self._n_jobs), radius, sort)
 
     def add(self, X: Any) -> Array:
@@ -215,7 +218,7 @@ class Index:
         int64 array of shape (n_new,)
             Their numbers, which no other row has had.
         """
-        return self._rows.add(as_matrix(X, "X", self._rows.width, self._columns), self._n_jobs)
+        return self._rows.add(self._as_rows(X, "X"), self._n_jobs)
 
     def remove(self, rows: Any) -> None:
         """Remove rows. All others keep their numbers.
@@ -263,7 +266,8 @@ class Index:
     # The interface of the estimators, whose settings travel in each call.
 
     def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
-        """`query`, for a request whose queries are None or have passed `as_matrix`."""
+        """`query`, for a request."""
+        request = self._checked(request)
         if request.n_probe is not None or request.recall is not None:
             check_effort(self._rows.settings.algorithm, request.n_probe, request.recall)
         if type(k) is not int or k < 1:
@@ -272,17 +276,23 @@ class Index:
         if request.queries is None or request.own is not None or not snapshot.settled:
             snapshot, request = self._rows.prepare(request, k)
         _check_k(k, snapshot.size - _leaves_out(request), len(request.queries))
-        return snapshot.nearest(request, k)
+        answer = snapshot.nearest(request, k)
+        if self._rows.metric.allows_nan:
+            answer[0][answer[0] == np.inf] = np.nan
+        return answer
 
     def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
-        """`query_radius_flat`, for a request as `nearest` takes it."""
-        snapshot, request = self._rows.prepare(request, _USUAL_IN_RADIUS)
-        return snapshot.within(request, checked_radii(radius, len(request.queries)), bool(sort))
+        """`query_radius_flat`, for a request."""
+        snapshot, request = self._rows.prepare(self._checked(request), _USUAL_IN_RADIUS)
+        radii = checked_radii(radius, len(request.queries), self._rows.metric.is_signed)
+        if self._rows.metric.allows_nan:  # An unknown distance is infinite in the kernels.
+            radii = np.minimum(radii, np.finfo(np.float64).max)
+        return snapshot.within(request, radii, bool(sort))
 
     def with_rows(self, X: Any, n_jobs: int | None) -> Self:
         """A copy with the rows of `X` added, in amortised constant time a row."""
         twin = copy.copy(self)
-        twin._rows.add(as_matrix(X, "X", self._rows.width), n_jobs)
+        twin._rows.add(self._as_rows(X, "X"), n_jobs)
         return twin
 
     def without_rows(self, rows: Array, n_jobs: int | None) -> Self:
@@ -290,6 +300,16 @@ class Index:
         twin = copy.copy(self)
         twin._rows.remove(rows, n_jobs)
         return twin
+
+    def _as_rows(self, X: Any, name: str) -> Rows:
+        rows = self._rows
+        return as_rows(X, name, rows.width, self._columns, rows.metric.allows_nan)
+
+    def _checked(self, request: Request) -> Request:
+        if request.queries is None:
+            return request
+        queries = self._as_rows(request.queries, request.name)
+        return request if queries is request.queries else request._replace(queries=queries)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -9,6 +9,7 @@ import numpy as np
 from fastknn.cluster.lloyd import Clustering
 from fastknn.cluster.seeding import plus_plus_centres, random_centres
 from fastknn.core.metrics import resolve_metric
+from fastknn.core.rows import widened
 from fastknn.core.space import fit_space
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
@@ -66,7 +67,7 @@ def kmeans(
     n_clusters, max_iter = check_count(n_clusters, "n_clusters"), check_count(max_iter, "max_iter")
     if not (isinstance(tol, numbers.Real) and float(tol) >= 0):
         raise ValueError(f"tol must be a number from 0 up, got {tol!r}")
-    rows = checked_rows(X, "X", n_jobs, copy=False)
+    rows = widened(checked_rows(X, "X", n_jobs, copy=False))
     if n_clusters > len(rows):
         raise ValueError(f"n_clusters is {n_clusters}, but X has only {len(rows)} rows")
     space = fit_space(rows, resolve_metric("euclidean", None, rows.shape[1]))

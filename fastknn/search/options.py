@@ -8,9 +8,9 @@ import numpy as np
 
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
-from fastknn.search.planner import ENGINES, Settings
+from fastknn.search.planner import DENSE_ENGINES, Settings
 
-ALGORITHMS = ("auto", *ENGINES)
+ALGORITHMS = ("auto", *DENSE_ENGINES)
 
 
 def checked_settings(algorithm: Any, n_clusters: Any, random_state: Any) -> Settings:
@@ -50,18 +50,20 @@ def check_effort(algorithm: str, n_probe: Any, recall: Any) -> None:
         raise ValueError(f"recall must be a number in (0, 1], got {recall!r}")
 
 
-def checked_radii(radius: Any, count: int) -> Array:
-    """One radius for each of `count` queries, `frozen`."""
+def checked_radii(radius: Any, count: int, signed: bool = False, name: str = "radius") -> Array:
+    """One radius for each of `count` queries. It may be negative if distances are `signed`."""
     radii = np.asarray(radius)
     if radii.dtype.kind not in "fiu":
-        raise TypeError(f"radius must be a number, or one for each query, got {radius!r}")
+        raise TypeError(f"{name} must be a number, or one for each query, got {radius!r}")
     if radii.shape not in ((), (count,)):
         raise ValueError(
-            f"radius must be a number, or one for each of the {count} queries, "
+            f"{name} must be a number, or one for each of the {count} queries, "
             f"but has shape {radii.shape}"
         )
-    if not (radii >= 0).all():
-        raise ValueError(f"radius must be 0 or more, got {radii.min()}")
+    if not (radii >= (-np.inf if signed else 0)).all():
+        raise ValueError(
+            f"{name} must be {'a number' if signed else '0 or more'}, got {radii.min()}"
+        )
     return frozen(np.full(count, radii, np.float64))
 
 

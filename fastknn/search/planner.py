@@ -11,10 +11,16 @@ import numpy as np
 
 from fastknn.core.duplicates import find_duplicates, lowest_copies
 from fastknn.core.metrics import Metric
-from fastknn.core.space import fit_space
+from fastknn.core.rows import Rows, take
+from fastknn.core.source import fastest_form, source_of
+from fastknn.engines.bits.plans import plan_bits
 from fastknn.engines.costs import survey_cycles
 from fastknn.engines.engine import BuildTask, Engine, Plan, Planner
+from fastknn.engines.exhaustive import Exhaustive
+from fastknn.engines.holes.plans import plan_holes
+from fastknn.engines.inner_product.plans import plan_inner_product
 from fastknn.engines.ivf.plans import plan_flat, plan_ivf
+from fastknn.engines.sparse.plans import plan_sparse
 from fastknn.engines.survey import FEWEST_ROWS, SampleSurvey, Survey
 from fastknn.engines.tree.engine import plan_tree
 from fastknn.engines.tree.shapes import Balls, Boxes
@@ -25,8 +31,13 @@ ENGINES: dict[str, Planner] = {
     "kd_tree": partial(plan_tree, Boxes()),
     "ball_tree": partial(plan_tree, Balls()),
     "brute": plan_flat,
+    "postings": plan_sparse,
+    "bit_planes": plan_bits,
+    "by_length": plan_inner_product,
+    "holes": plan_holes,
     "kmeans": plan_ivf,
 }
+DENSE_ENGINES = ("kd_tree", "ball_tree", "brute", "kmeans")  # Those that a user can choose among.
 _FEWEST_DIMENSIONS = 2
 
 
@@ -42,26 +53,35 @@ class Structure(NamedTuple):
     """All that is derived from the rows to search them."""
 
     seed: int
+    rows: Rows  # In the form that is searched.
     next_copy: Array  # Empty unless the engine holds only the lowest of equal rows.
     engine: Engine
 
 
 def build_structure(
-    rows: Array, metric: Metric, settings: Settings, n_jobs: int | None
+    rows: Rows, metric: Metric, settings: Settings, n_jobs: int | None
 ) -> Structure:
-    """Plan and build the search over C-ordered rows. Threads do not change the outcome."""
-    rng = np.random.default_rng(settings.seed)
-    next_copy = find_duplicates(rows, rng)
+    """Plan and build the search over stored rows. Threads do not change the outcome."""
+    rng, rows = np.random.default_rng(settings.seed), fastest_form(rows, metric, n_jobs)
+    next_copy, distinct = find_duplicates(rows, rng), rows
     if len(next_copy):
         lowest = lowest_copies(next_copy)
-        rows = rows.take(lowest, axis=0)
-    task = BuildTask(rows, fit_space(rows, metric), settings.n_clusters, rng, n_jobs)
-    names = list(ENGINES) if settings.algorithm == "auto" else [settings.algorithm]
-    plan = _plan_by_shape(task, names) or _plan_by_survey(task, names)
-    assert plan.build is not None
-    engine = plan.build()
+        distinct = take(rows, lowest)
+    plan = _plan(BuildTask(distinct, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
+    engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(distinct, metric))
     return Structure(
-        settings.seed, next_copy, engine.renumbered(lowest) if len(next_copy) else engine
+        settings.seed, rows, next_copy, engine.renumbered(lowest) if len(next_copy) else engine
+    )
+
+
+def _plan(task: BuildTask, algorithm: str) -> Plan | None:
+    """Rows without a space have one engine at most, whatever the `algorithm`."""
+    if not task.has_space:
+        guess = Survey(len(task.rows), task.rows.shape[1], _FEWEST_DIMENSIONS)
+        return _cheapest(priced_plans(task, list(ENGINES), guess))
+    names = [algorithm] if algorithm in DENSE_ENGINES else DENSE_ENGINES
+    return _plan_by_shape(task, names) or _cheapest(
+        priced_plans(task, names, SampleSurvey(task.rows, task.space, task.rng))
     )
 
 
@@ -76,9 +96,8 @@ def priced_plans(task: BuildTask, names: Sequence[str], survey: Survey) -> list[
     return priced
 
 
-def _plan_by_survey(task: BuildTask, names: Sequence[str]) -> Plan:
-    survey = SampleSurvey(task.rows, task.space, task.rng)
-    return min(priced_plans(task, names, survey), key=operator.itemgetter(0))[1]
+def _cheapest(priced: list[tuple[float, Plan]]) -> Plan | None:
+    return min(priced, key=operator.itemgetter(0))[1] if priced else None
 
 
 def _plan_by_shape(task: BuildTask, names: Sequence[str]) -> Plan | None:

@@ -22,7 +22,7 @@ def next_replan(end: int, size: int) -> int:
 class Waste:
     """The cycles that queries have lost. Threads may miss each other's counts, harmlessly."""
 
-    width: int
+    width: float  # Of a dense row that takes as long to measure.
     on_tail: float = 0.0  # By measuring rows that no engine has seen.
     on_changes: float = 0.0  # By passing over removed rows, and by searching two engines.
     on_parts: float = 0.0  # By merging answers.

@@ -1,11 +1,14 @@
 """Search over a fixed set of rows: exactly, or by the short cuts that a request allows."""
 
-from fastknn.core.duplicates import NO_COPIES
+from typing import NamedTuple
+
 from fastknn.core.metrics import Metric
-from fastknn.core.source import Source
+from fastknn.core.rows import Rows
+from fastknn.core.source import plain_form, source_of
+from fastknn.core.space import has_space
 from fastknn.engines.exhaustive import Exhaustive
 from fastknn.runtime.arrays import Array
-from fastknn.search.approximate import Approximator
+from fastknn.search.approximate import Approximator, CalibratedEffort
 from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, Structure, build_structure
 from fastknn.search.request import Answer, Request
@@ -14,14 +17,16 @@ _LEAST_APPROXIMATED = 10_000  # A query of fewer cycles is not worth calibrating
 
 
 class Searcher:
-    """Answers queries on C-ordered rows. With no structure it measures every row."""
+    """Answers queries on stored rows, dense or sparse. With no structure it measures every row."""
 
-    def __init__(self, rows: Array, metric: Metric, structure: Structure | None) -> None:
+    def __init__(self, rows: Rows, metric: Metric, structure: Structure | None) -> None:
         self.rows, self.metric, self.structure = rows, metric, structure
-        self._source = Source(rows, metric, structure.next_copy if structure else NO_COPIES)
-        self._exact = BatchRunner(
-            structure.engine if structure else Exhaustive(*rows.shape), self._source
-        )
+        if structure is None:
+            self.source = source_of(plain_form(rows, metric), metric)
+        else:
+            self.source = source_of(structure.rows, metric, structure.next_copy)
+        engine = structure.engine if structure else Exhaustive.of(self.source)
+        self._exact = BatchRunner(engine, self.source)
         # Made on first need. Threads that race make equal ones, so no lock can outlive a fork.
         self._approximator: Approximator | None = None
         self.later_cells: Structure | None = None  # If the engine has no short cuts of its own.
@@ -35,37 +40,52 @@ class Searcher:
 
     def nearest(self, request: Request, k: int) -> Answer:
         """Distances and rows of the `k` nearest. At least `k` rows must be eligible."""
+        if not self.source.takes(request.queries):
+            return Searcher(self.rows, self.metric, None).nearest(request, k)
         n_probe, recall, structure = request.n_probe, request.recall, self.structure
-        if n_probe is not None and structure is not None:
-            return self._approximately(structure, request.n_jobs).probe(request, k, n_probe)
-        if recall is not None and recall < 1 and structure and self._repays_recall(structure, k):
-            approximator = self._approximately(structure, request.n_jobs)
-            return approximator.for_recall(request, k, recall) or self._exact.nearest(request, k)
+        if structure and (n_probe or (recall and recall < 1 and self._repays_recall(structure, k))):
+            approximator = self.approximator(request.n_jobs)
+            if approximator and (answer := approximator.nearest(request, k)):
+                return answer
         return self._exact.nearest(request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
+        if not self.source.takes(request.queries):
+            return Searcher(self.rows, self.metric, None).within(request, radii, sort)
         return self._exact.within(request, radii, sort)
 
     def _repays_recall(self, structure: Structure, k: int) -> bool:
         engine = structure.engine
-        return (
-            engine.is_scan
-            and engine.query_cycles() > _LEAST_APPROXIMATED
-            and 8 * k < len(self.rows)
-        )
+        is_slow = engine.is_scan and engine.query_cycles() > _LEAST_APPROXIMATED
+        return is_slow and 8 * k < len(self.rows)
 
-    def _approximately(self, structure: Structure, n_jobs: int | None) -> Approximator:
-        """Search by k-means cells, which are built now if another engine was chosen."""
-        if self._approximator is None:
+    def approximator(self, n_jobs: int | None) -> Approximator | None:
+        """The engine's short cuts, or else those of k-means cells, which are then built now."""
+        structure = self.later_cells or self.structure
+        if self._approximator is None and structure is not None:
             shortcuts = structure.engine.approximations()
-            if shortcuts is None:
+            if shortcuts is None and has_space(structure.rows, self.metric):
                 settings = Settings("kmeans", None, structure.seed)
-                structure = self.later_cells = build_structure(
-                    self.rows, self.metric, settings, n_jobs
+                structure = build_structure(structure.rows, self.metric, settings, n_jobs)
+                self.later_cells, shortcuts = structure, structure.engine.approximations()
+            if shortcuts is not None:
+                source = source_of(structure.rows, self.metric, structure.next_copy)
+                self._approximator = Approximator(
+                    structure.engine, shortcuts, source, structure.seed
                 )
-                shortcuts = structure.engine.approximations()
-            assert shortcuts is not None
-            source = Source(self.rows, self.metric, structure.next_copy)
-            self._approximator = Approximator(structure.engine, shortcuts, source, structure.seed)
         return self._approximator
+
+    def learned(self) -> "Learned":
+        """What approximate queries have added, for storage."""
+        return Learned(self.later_cells, self._approximator.efforts() if self._approximator else ())
+
+    def resume(self, learned: "Learned") -> None:
+        self.later_cells = learned.later_cells
+        if learned.efforts and (approximator := self.approximator(None)):
+            approximator.resume(learned.efforts)
+
+
+class Learned(NamedTuple):
+    later_cells: Structure | None
+    efforts: tuple[CalibratedEffort, ...]

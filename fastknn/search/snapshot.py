@@ -5,16 +5,17 @@ main part, perhaps a second indexed part, and a tail of new rows that no engine 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastknn.core.rows import Rows, SparseRows, empty_like, rows_in_piece, take
 from fastknn.core.select import select_nearest
 from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.records import Record
-from fastknn.search.checks import check_result_size, check_values
+from fastknn.search.checks import check_result_size
 from fastknn.search.request import Request
 from fastknn.search.searcher import Searcher
+from fastknn.search.storage.cache import flatten
 
 
 class Part(NamedTuple):
@@ -73,33 +74,30 @@ def live_numbers(parts: Sequence[Part]) -> Array:
     return np.concatenate([part.numbered(at) for part, at in zip(parts, positions, strict=True)])
 
 
-def live_rows(parts: Sequence[Part], dtype: np.dtype) -> Array:
-    """A `frozen` copy of the live rows of `parts`."""
-    width = parts[0].searcher.rows.shape[1]
-    rows, filled = np.empty((sum(part.size for part in parts), width), dtype), 0
-    step = max(1, 2**20 // width)  # In pieces, to need no second copy and to see Ctrl-C.
+def live_rows(parts: Sequence[Part], dtype: np.dtype) -> Rows:
+    """A copy of the live rows of `parts`."""
+    rows, filled = empty_like(parts[0].searcher.rows, sum(part.size for part in parts), dtype), 0
     for part in parts:
-        for start in range(0, len(part.numbers), step):
-            piece = part.searcher.rows[start : start + step]
+        length = rows_in_piece(part.searcher.rows)  # To need no second copy, and to see Ctrl-C.
+        for start in range(0, len(part.numbers), length):
+            piece = part.searcher.rows[start : start + length]
             if part.alive is not None:
-                piece = piece.compress(part.alive[start : start + step], axis=0)
+                piece = take(piece, np.flatnonzero(part.alive[start : start + length]))
             rows[filled : filled + len(piece)] = piece
             filled += len(piece)
-    return frozen(rows)
+    return rows.compact() if isinstance(rows, SparseRows) else frozen(rows)
 
 
 class Tail(NamedTuple):
     """Room for new rows. Snapshots share it: each reads only what was filled before it was made."""
 
-    buffer: Array  # Its dtype holds every row of the index.
-    rows: Array  # The buffer, `frozen`.
+    buffer: Rows  # Its dtype holds every row of the index.
     first: int  # The number of its first row.
     removed: Array  # Positions in the buffer.
 
     @classmethod
-    def empty(cls, capacity: int, width: int, dtype: np.dtype, first: int) -> "Tail":
-        buffer = np.empty((capacity, width), dtype)
-        return cls(buffer, frozen(buffer), first, np.empty(0, np.int64))
+    def empty(cls, like: Rows, capacity: int, dtype: np.dtype, first: int) -> "Tail":
+        return cls(empty_like(like, capacity, dtype), first, np.empty(0, np.int64))
 
 
 class Snapshot(NamedTuple):
@@ -114,7 +112,7 @@ class Snapshot(NamedTuple):
 
     def parts(self) -> list[Part]:
         """The indexed parts, then the tail."""
-        _, rows, first, removed = self.tail
+        rows, first, removed = self.tail
         filled, alive = self.end - first, None
         if len(removed):
             alive = np.ones(filled, bool)
@@ -125,17 +123,11 @@ class Snapshot(NamedTuple):
 
     def nbytes(self) -> int:
         """The size of all its arrays, mapped ones too."""
-        arrays = {}
-        waiting: list[object] = [self.tail.rows, self.indexed]
-        while waiting:
-            value = waiting.pop()
-            if isinstance(value, np.ndarray):
-                arrays[value.ctypes.data] = value.nbytes
-            elif isinstance(value, Searcher):
-                waiting += [value.rows, value.structure, value.later_cells]
-            elif isinstance(value, tuple | Record):
-                waiting += value
-        return sum(arrays.values())
+        held: list[tuple[Any, ...]] = [
+            (p.searcher.rows, p.searcher.structure, p.searcher.later_cells) for p in self.indexed
+        ]
+        held += [(part.numbers, part.alive, None) for part in self.indexed]
+        return sum(array.nbytes for array in flatten((self.tail, *held), {})[1].values())
 
     def without(self, numbers: Array) -> "Snapshot":
         """This snapshot less the rows with the distinct `numbers`, which must all be live."""
@@ -180,7 +172,7 @@ class Snapshot(NamedTuple):
                 answers.append((distances, part.numbered(positions), offsets))
                 check_result_size(sum(len(answer[0]) for answer in answers), "radius")
         if not answers:
-            check_values(frozen(request.queries, np.float64), request.name)
+            self.indexed[0].searcher.metric.check_rows(request.queries, request.name)
             return np.empty(0), np.empty(0, np.int64), np.zeros(len(radii) + 1, np.int64)
         return answers[0] if len(answers) == 1 else _merge_within(answers, sort)
 

@@ -8,6 +8,8 @@ the learning starts again.
 Threads that race here may lose a few queries of the sample or an audit, which does no harm.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastknn.runtime.arrays import Array
@@ -23,7 +25,9 @@ _RETRY_AFTER = 50_000  # Queries, after the exact search was found as cheap.
 class QueryStream:
     """What small batches have shown, for one k and one recall."""
 
-    def __init__(self, k: int, recall: float) -> None:
+    def __init__(self, k: int, recall: float, with_effort: Callable[[float], BatchRunner]) -> None:
+        self._with_effort = with_effort
+        self.effort: float | None = None
         self.runner: BatchRunner | None = None  # None while searches are exact.
         self._size, self._allowed = sample_size(_USUAL_QUERIES, k), 1 - recall + TOLERANCE
         # Misses above the allowed share, summed over audits as in a CUSUM chart, and the sum at
@@ -46,10 +50,10 @@ class QueryStream:
         own = [np.full(len(p.queries), -1) if p.own is None else p.own for p in parts]
         return request._replace(queries=queries, own=np.concatenate(own))
 
-    def start(self, runner: BatchRunner | None) -> None:
-        """Search with a newly calibrated `runner`, or exactly for a while if there is none."""
-        self.runner, self._excess = runner, 0.0
-        self._seen = -_RETRY_AFTER if runner is None else 0
+    def start(self, effort: float | None) -> None:
+        """Search with a newly calibrated `effort`, or exactly for a while if there is none."""
+        self.effort, self.runner = effort, self._with_effort(effort) if effort else None
+        self._excess, self._seen = 0.0, 0 if effort else -_RETRY_AFTER
 
     def choose_audits(self, count: int) -> Array:
         """Which of the last `count` queries to check. They are spread by the golden ratio, so
@@ -62,4 +66,4 @@ class QueryStream:
         for missed in share_missed(found, exact).tolist():
             self._excess = max(0.0, self._excess + missed - self._allowed)
         if self._excess > self._alarm:
-            self.runner, self._seen = None, 0
+            self.effort, self.runner, self._seen = None, None, 0

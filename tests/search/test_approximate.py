@@ -1,5 +1,8 @@
 """`n_probe` and `recall`."""
 
+import pickle
+import sys
+
 import numpy as np
 import oracle
 import pytest
@@ -148,3 +151,19 @@ def test_where_exact_search_is_as_cheap_it_runs():
     )
     index, Q = Index(X[2000:]), X[:2000]
     assert_array_equal(index.query(Q, 10, recall=0.5)[1], index.query(Q, 10)[1])
+
+
+@pytest.mark.parametrize("algorithm", ["kmeans", "brute"])
+def test_a_saved_index_keeps_its_calibration_and_its_later_cells(data, algorithm):
+    X, Q, _ = data
+    index = Index(X, algorithm=algorithm)
+    size = sys.getsizeof(index)
+    index.query(Q[:500], 10, recall=0.7)
+    built_later = algorithm == "brute"
+    assert (
+        ("for approximate queries" in repr(index)) == (sys.getsizeof(index) > size) == built_later
+    )
+    loaded = pickle.loads(pickle.dumps(index))
+    rows = loaded.query(Q[-40:], 10, recall=0.7)[1]
+    assert_array_equal(rows, index.query(Q[-40:], 10, recall=0.7)[1])
+    assert (rows != index.query(Q[-40:], 10)[1]).any()

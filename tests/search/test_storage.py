@@ -189,7 +189,9 @@ def test_version_1_still_loads(load):
 def test_the_cache_keeps_types_and_shares_arrays():
     links = np.arange(5, dtype=np.int32)
     scalars = (np.float32(0.1), np.int32(3), np.True_, np.inf, 2, "text", None)
-    cache, arrays = structure_cache.pack_structure(Request(X, scalars, links, links[:]), X)
+    cache, arrays = structure_cache.pack_structure(
+        Request(X, scalars, links, links[:]), {"rows": X}
+    )
     assert len(arrays) == 2
     found = structure_cache.unpack_structure(json.loads(json.dumps(cache)), arrays, None)
     assert type(found) is Request
@@ -208,14 +210,14 @@ def test_the_cache_keeps_types_and_shares_arrays():
     ],
 )
 def test_what_kernels_trust_is_always_checked(edit):
-    cache, arrays = structure_cache.pack_structure((np.arange(5), 7, np.ones(3)), X)
+    cache, arrays = structure_cache.pack_structure((np.arange(5), 7, np.ones(3)), {"rows": X})
     edit(cache, arrays)
     with pytest.raises(ValueError, match="structure does not match its checksum"):
         structure_cache.unpack_structure(cache, arrays, None)
 
 
 def test_a_cache_cannot_name_an_outside_class():
-    cache, arrays = structure_cache.pack_structure(os.terminal_size((1, 1)), X)
+    cache, arrays = structure_cache.pack_structure(os.terminal_size((1, 1)), {"rows": X})
     with pytest.raises(KeyError, match="terminal_size"):
         structure_cache.unpack_structure(cache, arrays, None)
 
@@ -325,7 +327,7 @@ def test_a_ruined_array_in_a_mapped_file_is_refused_or_survived(algorithm, tmp_p
         (lambda content: content[:100], "truncated"),
         (lambda content: content[:-1], "truncated"),
         (lambda content: content + b"\0", "too long"),
-        (lambda content: content[:8] + b"\2" + content[9:], "version 2.*newer fastknn"),
+        (lambda content: content[:8] + b"\3" + content[9:], "version 3.*newer fastknn"),
     ],
 )
 def test_other_files_are_refused(path, mmap, edit, message):
@@ -365,7 +367,7 @@ def test_wrong_row_numbers_are_refused(index, edit):
 
 def test_a_newer_pickle_is_refused(index):
     with pytest.raises(ValueError, match="newer fastknn"):
-        Index.__new__(Index).__setstate__({**index.__getstate__(), "version": 2})
+        Index.__new__(Index).__setstate__({**index.__getstate__(), "version": 3})
 
 
 def test_a_failed_save_leaves_only_the_old_file(path):

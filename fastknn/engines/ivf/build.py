@@ -41,7 +41,7 @@ class _Points(NamedTuple):
 
 
 def flat_cells(task: BuildTask, codec: Codec) -> Cells:
-    rows, space, _, _, n_jobs = task
+    rows, space, n_jobs = task.rows, task.space, task.n_jobs
     points, count = _whole_points(task), len(rows)
     cells, squares = -(-count // _FLAT_CELL), np.empty(count, np.float32)
 
@@ -56,7 +56,7 @@ def flat_cells(task: BuildTask, codec: Codec) -> Cells:
 
 def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix | None) -> Cells:
     """At most so many `clusters`: those that get no rows are dropped."""
-    rows, space, _, _, n_jobs = task
+    rows, space, n_jobs = task.rows, task.space, task.n_jobs
     points, refine_codes = _whole_points(task), np.empty((0, 0), np.int8)
     if prefix is not None:
         points, refine_codes = _prefixes(task, prefix)
@@ -100,7 +100,7 @@ def _whole_points(task: BuildTask) -> _Points:
 
 def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
     """All rows' prefixes, and their refine codes."""
-    rows, space, _, _, n_jobs = task
+    rows, space, n_jobs = task.rows, task.space, task.n_jobs
     count, width, size = len(rows), space.width, prefix.size
     prefixes, (bound, estimate) = new_points(count, size), np.empty((2, count), np.float32)
     codes = new_refine_codes(count, width, np.int8)

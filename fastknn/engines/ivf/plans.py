@@ -30,10 +30,12 @@ _LEAST_VARIANCE = 0.5  # If the first axes hold less than this share, more of th
 
 def plan_flat(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     """A scan of all rows, with each codec."""
+    if not task.has_space:
+        return []
     count, width = survey.rows, survey.width
     building = Work(scan_builds=1, packed_rows=count, packed_values=count * width)
     plans = []
-    for codec in codecs_for(task.space.metric.norm):
+    for codec in codecs_for(task.metric.norm):
         measured = _improvements(count) + _blurred(survey, codec)
         querying = Work(
             cycles=count * width * codec.cycles_a_value,
@@ -49,7 +51,9 @@ def plan_flat(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
 
 def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     """k-means cells: of whole points with each codec, and of a PCA prefix if that could win."""
-    norm, count = task.space.metric.norm, survey.rows
+    if not task.has_space:
+        return []
+    norm, count = task.metric.norm, survey.rows
     plans = [_whole_plan(task, survey, codec) for codec in codecs_for(norm)]
     if not isinstance(norm, L2) or 3 * survey.width // 4 < TILE_ROWS:
         return plans
@@ -81,7 +85,7 @@ def _cluster_count(task: BuildTask) -> int:
     """A cell costs a query as much as a hundred rows do, and more on narrow rows. In other norms
     than the Euclidean, cells do little but put near rows first."""
     count, width = len(task.rows), task.space.width
-    divisor = 8 if not isinstance(task.space.metric.norm, L2) else 4 if width < 96 else 2
+    divisor = 8 if not isinstance(task.metric.norm, L2) else 4 if width < 96 else 2
     return task.n_clusters or max(1, math.isqrt(count) // divisor)
 
 

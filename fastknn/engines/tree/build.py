@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.norms import L2, Norm
+from fastknn.core.rows import widened
 from fastknn.core.space import Space
 from fastknn.engines.tree.shapes import FAN_OUT, Shape, plane_heights
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, Array4, aligned, padded
@@ -118,7 +119,7 @@ def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> T
     front[:, count:] = 0
 
     def enter(span: slice) -> None:
-        space.embed_into(front, span.start, 1, stride, rows[span])
+        space.embed_into(front, span.start, 1, stride, widened(rows[span]))
         back[:, span] = 0  # The root is cut on one thread, which should not wait for pages.
         front[width, span].view(np.int32)[:] = np.arange(span.start, span.stop, dtype=np.int32)
 

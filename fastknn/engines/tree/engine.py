@@ -25,9 +25,11 @@ _RADII, _RADII_A_COLUMN, _L1_FACTOR = 2.3, 0.1, 1.2
 
 
 def plan_tree(shape: Shape, task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
+    if not task.has_space:
+        return []
     count, width = survey.rows, survey.width
     radii = (_RADII + _RADII_A_COLUMN * width / survey.dimensions) * shape.spread
-    seen = survey.rows_within(radii * (_L1_FACTOR if isinstance(task.space.metric.norm, L1) else 1))
+    seen = survey.rows_within(radii * (_L1_FACTOR if isinstance(task.metric.norm, L1) else 1))
     cuts = math.log2(1 + count / LEAF_SIZE)
 
     def build() -> TreeEngine:

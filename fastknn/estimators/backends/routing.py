@@ -72,7 +72,9 @@ def check_metric(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
 
 def is_indexed(metric: Any, params: dict[str, Any]) -> bool:
     """Whether `Index` takes this effective metric."""
-    if "w" in params and metric in ("correlation", "sqeuclidean"):  # Only SciPy weighs these.
+    if "w" in params and metric in ("correlation", "sqeuclidean", "hamming", "jaccard"):
+        return False  # Only SciPy weighs these.
+    if metric == "nan_euclidean" and params:
         return False
     return isinstance(metric, str) and metric in INDEXED_METRICS and not params.get("p", 1) < 1
 

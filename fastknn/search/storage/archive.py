@@ -23,7 +23,7 @@ import numpy as np
 from fastknn.runtime.arrays import Array
 from fastknn.search.storage.checksums import checksum, pieces
 
-VERSION = 1
+VERSION = 2  # Version 1 is the same, but has no sparse rows and fewer dtypes and metrics.
 _MAGIC = b"\x89fastknn"
 _PREAMBLE = struct.Struct("<8sIII")  # Magic, version, length of the header, its CRC-32.
 _LONGEST_HEADER = 2**24
@@ -51,9 +51,9 @@ class Archive(NamedTuple):
 
 def check_version(version: Any, source: str) -> None:
     """Raise unless this release reads the format `version`."""
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise ValueError(
-            f"{source} has format version {version}, but this release reads version {VERSION}: "
+            f"{source} has format version {version}, but this release reads up to {VERSION}: "
             "it is damaged, or needs a newer fastknn"
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.metrics import resolve_metric
+from fastknn.core.rows import Rows, SparseRows, is_canonical
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_rows, stored_dtype
@@ -21,7 +22,8 @@ def pack_index(growing: GrowingRows, n_jobs: int | None, columns: ColumnNames | 
     """The live rows of an index, their numbers and its settings, with the cache beside them."""
     snapshot = growing.settle(n_jobs)
     searcher, numbers, _, size = snapshot.indexed[0]
-    cache, arrays = pack_structure(searcher.structure, searcher.rows)
+    rows = searcher.rows
+    cache, arrays = pack_structure((searcher.structure, searcher.learned()), _row_arrays(rows))
     if size != snapshot.end:
         arrays["numbers"] = snapshot.indexed[0].numbered(np.arange(len(numbers)))
     scalars = {}
@@ -38,6 +40,9 @@ def pack_index(growing: GrowingRows, n_jobs: int | None, columns: ColumnNames | 
         "seed": growing.settings.seed,
         "n_jobs": n_jobs,
         "columns": columns,
+        "sparse": {"width": rows.width, "as_matrix": rows.as_matrix}
+        if isinstance(rows, SparseRows)
+        else None,
         "next_number": snapshot.end,
         "cache": cache,
     }
@@ -51,8 +56,8 @@ def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None, ColumnNames
     check_n_jobs(n_jobs)
     seed = check_count(header["seed"], "seed", 0)
     settings = checked_settings(header["algorithm"], header["n_clusters"], seed)
-    rows = _stored_rows(archive.arrays["rows"])
-    end = check_count(header["next_number"], "next_number")
+    rows = _sparse_rows(archive) if header.get("sparse") else _dense_rows(archive.arrays["rows"])
+    end = check_count(header["next_number"], "next_number", 0)
     numbers = _row_numbers(archive, len(rows), end)
     params: dict[str, Any] = dict(header["metric_params"])
     for name in archive.arrays:
@@ -60,19 +65,43 @@ def unpack_index(archive: Archive) -> tuple[GrowingRows, int | None, ColumnNames
             params[name.removeprefix("metric.")] = np.array(archive.verified(name), np.float64)
     metric = resolve_metric(header["metric"], params, rows.shape[1])
 
-    structure = None
     if is_current(header["cache"]):
-        structure = unpack_structure(header["cache"], {**archive.arrays, "rows": rows}, metric)
-    elif len(rows):
-        archive.verified("rows")
-        metric.check_rows(checked_rows(rows, "X", n_jobs, copy=False), "X")
-        structure = build_structure(rows, metric, settings, n_jobs)
-    growing = GrowingRows(Searcher(rows, metric, structure), numbers, end, settings)
+        arrays = archive.arrays | _row_arrays(rows)
+        structure, learned = unpack_structure(header["cache"], arrays, metric)
+        searcher = Searcher(rows, metric, structure)
+        searcher.resume(learned)
+    else:
+        for name in _row_arrays(rows):
+            archive.verified(name)
+        metric.check_form(rows, "X")
+        checked_rows(rows, "X", n_jobs, False, metric)
+        structure = build_structure(rows, metric, settings, n_jobs) if len(rows) else None
+        searcher = Searcher(rows, metric, structure)
+    growing = GrowingRows(searcher, numbers, end, settings)
     return growing, n_jobs, tuple(header.get("columns") or ()) or None
 
 
-def _stored_rows(rows: Array) -> Array:
-    if rows.dtype.kind not in "fiu" or rows.ndim != 2:
+def _row_arrays(rows: Rows) -> dict[str, Array]:
+    if not isinstance(rows, SparseRows):
+        return {"rows": rows}
+    return {f"rows.{name}": getattr(rows, name) for name in ("offsets", "columns", "values")}
+
+
+def _sparse_rows(archive: Archive) -> SparseRows:
+    """Kernels trust the offsets and columns, so those are always checked."""
+    form, values = archive.header["sparse"], archive.arrays["rows.values"]
+    offsets = frozen(np.require(archive.verified("rows.offsets"), np.int64, "A"))
+    columns = frozen(np.require(archive.verified("rows.columns"), np.int32, "A"))
+    width = check_count(form["width"], "the width")
+    fits = offsets.ndim == 1 and len(offsets) and values.shape == columns.shape == (offsets[-1],)
+    if not (fits and is_canonical(offsets, columns) and (columns.view(np.uint32) < width).all()):
+        raise ValueError("its sparse rows are malformed")
+    values = frozen(np.require(values, stored_dtype(values.dtype), "A"))
+    return SparseRows(offsets, columns, values, width, bool(form["as_matrix"]))
+
+
+def _dense_rows(rows: Array) -> Array:
+    if rows.dtype.kind not in "fiub" or rows.ndim != 2:
         raise ValueError(f"its rows have the dtype {rows.dtype} and the shape {rows.shape}")
     if len(rows) > MOST_ROWS or not 0 < rows.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"its rows have the shape {rows.shape}")

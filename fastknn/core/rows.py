@@ -1,0 +1,247 @@
+"""The three forms of rows (a dense array, sparse rows, packed bits) and the ways between them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastknn.runtime.arrays import Array, frozen, padded
+from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.threads import run_spans
+
+_WORD_BITS = 64
+_PIECE_VALUES = 2**20  # Converted at once, so that temporary arrays stay small.
+
+
+@dataclass(eq=False)
+class SparseRows:
+    """A CSR matrix that is cheap to slice, and that can be filled from the top like an array.
+
+    A row's columns are sorted and distinct, and no value is zero.
+    """
+
+    offsets: Array  # int64. They need not start at 0.
+    columns: Array  # int32
+    values: Array
+    width: int
+    as_matrix: bool = False  # Whether SciPy's form of it is a `csr_matrix`, not a `csr_array`.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def stored(self) -> slice:
+        """Where the columns and values of these rows are."""
+        return slice(int(self.offsets[0]), int(self.offsets[-1]))
+
+    @property
+    def size(self) -> int:
+        """The number of stored values."""
+        return int(self.offsets[-1] - self.offsets[0])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, chosen: Any) -> "SparseRows":
+        """A view of a span, or a copy of the rows that ids or a mask choose."""
+        if isinstance(chosen, slice) and chosen.step is None:
+            start, stop, _ = chosen.indices(len(self))
+            offsets, entries = self.offsets[start : max(start, stop) + 1], slice(None)
+        else:
+            starts, stops = self.offsets[:-1][chosen], self.offsets[1:][chosen]
+            offsets = np.concatenate([[0], np.cumsum(stops - starts)])
+            entries = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
+        return SparseRows(
+            offsets, self.columns[entries], self.values[entries], self.width, self.as_matrix
+        )
+
+    def __setitem__(self, span: slice, rows: "SparseRows") -> None:
+        """Write the rows that follow those already written. Views of those are not disturbed."""
+        first = span.start or 0
+        start = int(self.offsets[first])
+        stop = start + rows.size
+        if stop > len(self.values):
+            self.columns, self.values = (
+                _grown(a, start, stop + start) for a in (self.columns, self.values)
+            )
+        self.columns[start:stop], self.values[start:stop] = (
+            rows.columns[rows.stored],
+            rows.values[rows.stored],
+        )
+        self.offsets[first + 1 : first + len(rows) + 1] = rows.offsets[1:] + (
+            start - rows.offsets[0]
+        )
+
+    def compact(self, dtype: Any = None) -> "SparseRows":
+        """The same rows in arrays that hold nothing else."""
+        values = self.values[self.stored].astype(dtype or self.dtype, copy=False)
+        offsets = self.offsets - self.offsets[0] if self.offsets[0] else self.offsets
+        return SparseRows(offsets, self.columns[self.stored], values, self.width, self.as_matrix)
+
+    def row_of_each_value(self) -> Array:
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+
+@dataclass(eq=False)
+class BitRows:
+    """Rows of bits, in the order of `numpy.packbits`, padded with zeros to whole words."""
+
+    words: Array  # uint64
+    n_bits: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.words), self.n_bits
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __getitem__(self, chosen: Any) -> "BitRows":
+        return BitRows(self.words[chosen], self.n_bits)
+
+
+Rows = Any  # One of the three forms. What a user gives and an index stores is dense or sparse.
+
+
+@kernel
+def is_canonical(offsets: Array, columns: Array) -> bool:
+    """Whether the rows lie in order within `columns`, and each one's columns ascend."""
+    good = 0 <= item(offsets, 0) <= item(offsets, len(offsets) - 1) <= len(columns)
+    for row in range(len(offsets) - 1):
+        good &= item(offsets, row) <= item(offsets, row + 1)
+    for row in range(len(offsets) - 1 if good else 0):
+        for at in range(item(offsets, row) + 1, item(offsets, row + 1)):
+            good &= item(columns, at - 1) < item(columns, at)
+    return good
+
+
+def to_scipy(rows: SparseRows) -> Any:
+    """A read-only CSR matrix, which shares the values."""
+    from scipy import sparse  # Slow to import, and needed only here.
+
+    rows = rows.compact()
+    container = sparse.csr_matrix if rows.as_matrix else sparse.csr_array
+    offsets = rows.offsets.astype(np.int32 if rows.size < 2**31 else np.int64)
+    return container((frozen(rows.values), frozen(rows.columns), offsets), rows.shape)
+
+
+def _grown(array: Array, filled: int, size: int) -> Array:
+    larger = np.empty(size, array.dtype)
+    larger[:filled] = array[:filled]
+    return larger
+
+
+def empty_like(rows: Rows, count: int, dtype: Any) -> Rows:
+    """Room for `count` rows of the same form, which is dense or sparse."""
+    if not isinstance(rows, SparseRows):
+        return np.empty((count, rows.shape[1]), dtype)
+    offsets = np.zeros(count + 1, np.int64)
+    return SparseRows(
+        offsets, np.empty(0, np.int32), np.empty(0, dtype), rows.width, rows.as_matrix
+    )
+
+
+def take(rows: Rows, ids: Array) -> Rows:
+    return rows.take(ids, axis=0) if isinstance(rows, np.ndarray) else rows[ids]
+
+
+def values_in(rows: Rows) -> Array:
+    """What dense or sparse rows store, as a matrix."""
+    return rows.values[None, rows.stored] if isinstance(rows, SparseRows) else rows
+
+
+def rows_in_piece(rows: Rows) -> int:
+    """How many dense or sparse rows to convert at once."""
+    return max(1, _PIECE_VALUES * len(rows) // max(rows.size, 1))
+
+
+def to_dense(rows: Rows, dtype: Any) -> Array:
+    if type(rows) is not SparseRows:
+        return np.ascontiguousarray(rows, dtype)
+    dense = np.zeros(rows.shape, dtype)
+    dense[rows.row_of_each_value(), rows.columns[rows.stored]] = rows.values[rows.stored]
+    return dense
+
+
+def to_sparse(rows: Rows) -> SparseRows:
+    if isinstance(rows, SparseRows):
+        return rows
+    owners, columns = np.nonzero(rows)
+    offsets = np.searchsorted(owners, np.arange(len(rows) + 1))
+    values = rows[owners, columns]
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    return SparseRows(offsets, columns.astype(np.int32), values, rows.shape[1])
+
+
+def to_bits(rows: Rows, n_jobs: int | None = 1) -> BitRows:
+    """A bit for each value of dense or sparse rows, which is set unless the value is zero."""
+    octets = _zero_octets(*rows.shape)
+
+    def pack_span(span: slice) -> None:
+        piece = rows[span]
+        if isinstance(piece, SparseRows):
+            columns = piece.columns[piece.stored]
+            places = piece.row_of_each_value() * octets.shape[1] + (columns >> 3)
+            np.add.at(octets[span].reshape(-1), places, (128 >> (columns & 7)).astype(np.uint8))
+        else:
+            packed = np.packbits(piece if piece.itemsize == 1 else piece != 0, axis=1)
+            octets[span, : packed.shape[1]] = packed
+
+    run_spans(pack_span, len(rows), rows.size / max(len(rows), 1), n_jobs, rows_in_piece(rows))
+    return BitRows(octets.view(np.uint64), rows.shape[1])
+
+
+def from_packed(packed: Array, n_bits: int) -> BitRows:
+    """The output of `numpy.packbits`, less any bits past `n_bits`."""
+    octets, used = _zero_octets(len(packed), n_bits), packed.shape[1]
+    octets[:, :used] = packed
+    octets[:, used - 1] &= (0xFF << -n_bits % 8) & 0xFF
+    return BitRows(octets.view(np.uint64), n_bits)
+
+
+def _zero_octets(count: int, n_bits: int) -> Array:
+    return np.zeros((count, padded(n_bits, _WORD_BITS) // 8), np.uint8)
+
+
+def is_binary(rows: Rows) -> bool:
+    """Whether dense or sparse rows hold only zeros and ones."""
+    if rows.dtype == bool:
+        return True
+    length = rows_in_piece(rows)
+    pieces = (values_in(rows[start : start + length]) for start in range(0, len(rows), length))
+    if rows.dtype.kind == "u":
+        return all(piece.max(initial=0) <= 1 for piece in pieces)
+    return all(((piece == 0) | (piece == 1)).all() for piece in pieces)
+
+
+@helper
+def widen_halves(halves: Array, start: int, out: Array) -> None:
+    """Fill float32 `out` from the bits of float16, which numba cannot read as numbers."""
+    for at in range(out.size):
+        half = np.uint32(item(halves, start + at))
+        size = np.uint32(half & 0x7FFF)
+        exponent_shift = 224 if size >= 0x7C00 else 112  # Infinity and NaN stay so.
+        normal = np.uint32((size << 13) + (exponent_shift << 23)).view(np.float32)
+        value = normal if size >= 0x400 else np.float32(np.int32(size)) * np.float32(2**-24)
+        put(out, at, -value if half >> 15 else value)
+
+
+@kernel
+def widen_matrix(halves: Array, out: Array) -> None:
+    widen_halves(halves, 0, out)
+
+
+def widened(rows: Array) -> Array:
+    """Dense rows as kernels read them: in C order, and with float16 as float32."""
+    rows = np.ascontiguousarray(rows, rows.dtype.newbyteorder("="))
+    if rows.dtype != np.float16:
+        return rows.view(np.uint8) if rows.dtype == bool else rows
+    out = np.empty(rows.shape, np.float32)
+    widen_matrix(rows.view(np.uint16), out)
+    return out

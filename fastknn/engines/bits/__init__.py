@@ -1,0 +1,1 @@
+"""Hamming and Jaccard distances on packed bits."""

@@ -1,0 +1,1 @@
+"""Rows with missing values, under `nan_euclidean`."""

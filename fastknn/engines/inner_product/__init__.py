@@ -1,0 +1,1 @@
+"""The largest inner products of dense rows."""

@@ -1,0 +1,1 @@
+"""Sparse rows, by posting lists."""

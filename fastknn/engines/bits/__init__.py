@@ -1,1 +1,1 @@
-"""Hamming and Jaccard distances on packed bits."""
+"""Hamming and Jaccard distance on bit planes."""

@@ -1,0 +1,96 @@
+"""The engine that scans bit planes, and its workspace."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastknn.core.margins import Margins
+from fastknn.core.source import Source
+from fastknn.engines.bits.counts import GROUP
+from fastknn.engines.bits.logic import PLANE_WORDS
+from fastknn.engines.bits.planes import Planes, count_set_bits
+from fastknn.engines.bits.scan import (
+    BLOCK_CYCLES,
+    MOST_WAITING,
+    QUERY_STATE,
+    Scan,
+    begin_queries,
+    scan_planes,
+)
+from fastknn.engines.costs import COSTS
+from fastknn.runtime.arrays import Array, aligned
+from fastknn.runtime.threads import TASK_WORK, checkpoint
+
+_SLAB_BYTES = 24_000
+_BATCH_BYTES = 2**19  # A batch is read again for each slab, so it should stay in a core's cache.
+
+
+class BitsEngine(NamedTuple):
+    planes: Planes
+    is_jaccard: bool
+
+    @property
+    def algorithm(self) -> str:
+        return "bit_planes"
+
+    @property
+    def is_scan(self) -> bool:
+        return False
+
+    @property
+    def typical_size(self) -> int:
+        return int(self.planes.least_sizes[0] + self.planes.most_sizes[0]) // 2
+
+    def describe(self) -> str:
+        return f"{len(self.planes.ids)} blocks"
+
+    def renumbered(self, numbers: Array) -> "BitsEngine":
+        ids, lowest = self.planes.ids, numbers.take(self.planes.lowest_ids)
+        planes = self.planes._replace(
+            ids=np.where(ids < 0, ids, numbers.take(ids)), lowest_ids=lowest
+        )
+        return self._replace(planes=planes)
+
+    def approximations(self) -> None:
+        return None
+
+    def query_cycles(self) -> float:
+        return COSTS.scan_queries + len(self.planes.ids) * (BLOCK_CYCLES + self.typical_size)
+
+    def largest_batch(self, k: int) -> int:
+        return max(1, _BATCH_BYTES // (4 * self.typical_size + 16 * k + 256))
+
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> "BitsWorkspace":
+        return BitsWorkspace(self, source, n_queries, most_k)
+
+
+class BitsWorkspace:
+    def __init__(self, engine: BitsEngine, source: Source, n_queries: int, most_k: int) -> None:
+        planes, n_bits = engine.planes, source.rows.n_bits
+        self.collector = source.collector(Margins(), n_queries, most_k)
+        self._sizes = np.empty(n_queries, np.int64)
+        self._order = np.arange(n_queries)
+        self._scan = Scan(
+            planes=planes,
+            collector=self.collector,
+            is_jaccard=engine.is_jaccard,
+            n_bits=n_bits,
+            slab=max(1, _SLAB_BYTES // planes.words[0].nbytes),
+            budget=TASK_WORK,
+            states=np.empty(n_queries, QUERY_STATE),
+            waiting=np.empty((n_queries, MOST_WAITING), np.int32),
+            carries=aligned(((n_bits // GROUP + 2) * PLANE_WORDS,), np.int64),
+        )
+
+    def search(self) -> int:
+        scan, sizes, words = self._scan, self._sizes, self.collector.query_words.view(np.int64)
+        if (room := count_set_bits(words, scan.planes.flips, sizes) + GROUP * len(sizes)) > len(
+            scan.offsets
+        ):
+            scan.offsets = np.empty(2 * room, np.uint32)
+        # Queries of one size take the same branches, so they go together.
+        begin_queries(scan, words, sizes, np.argsort(sizes) if len(sizes) > 1 else self._order)
+        scan.done = scan.work = 0
+        while scan_planes(scan):
+            checkpoint()
+        return scan.work

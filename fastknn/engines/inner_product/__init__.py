@@ -1,1 +1,1 @@
-"""The largest inner products of dense rows."""
+"""The largest inner products, by a scan from the longest rows down."""

@@ -15,23 +15,22 @@ from fastknn.core.formulas import cosine_of, jaccard_of
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
-from fastknn.runtime.simd.memory import item, load8, on_stack, put, store, values_of
+from fastknn.runtime.simd.lanes import lane_numbers, lane_sum, zero_doubles
+from fastknn.runtime.simd.memory import item, prefetch, put, values_of
+from fastknn.runtime.simd.vector import where
 
 _LANES = 8
+_LEAD = 4  # Rows that are fetched while one is measured.
 
 
-class SparsePair(NamedTuple):
-    """A row and a query: the columns and values of all, and the span of each one's own."""
+class SparseRow(NamedTuple):
+    """The columns and values of many rows, the span of this one's, and what follows from them."""
 
-    row_columns: Array
-    row_values: Array
-    row_start: int
-    row_stop: int
-    query_columns: Array
-    query_values: Array
-    query_start: int
-    query_stop: int
+    columns: Array
+    values: Array
+    start: int
+    tail: int  # Where the columns past the last whole eight begin.
+    stop: int
     width: int
 
 
@@ -54,16 +53,6 @@ class Product(Term):
         return x * q
 
 
-class RowSquare(Term):
-    def of(self, x: float, q: float) -> float:
-        return x * x
-
-
-class QuerySquare(Term):
-    def of(self, x: float, q: float) -> float:
-        return q * q
-
-
 class Unequal(Term):
     def of(self, x: float, q: float) -> float:
         return 1.0 * (x != q)
@@ -71,67 +60,121 @@ class Unequal(Term):
 
 class InBoth(Term):
     def of(self, x: float, q: float) -> float:
-        return 1.0 * (x != 0 and q != 0)
+        return 1.0 * ((x != 0) & (q != 0))
 
 
 _SQUARED_GAP, _ABSOLUTE_GAP, _PRODUCT = SquaredGap(), AbsoluteGap(), Product()
-_ROW_SQUARE, _QUERY_SQUARE, _UNEQUAL, _IN_BOTH = RowSquare(), QuerySquare(), Unequal(), InBoth()
+_UNEQUAL, _IN_BOTH = Unequal(), InBoth()
 
 
 @helper
-def _sum(term: Any, pair: SparsePair) -> float:
-    lanes, whole = on_stack(np.float64, _LANES), pair.width & -_LANES
-    store(lanes, 0, zero_doubles())
-    x, q, total, folded = pair.row_start, pair.query_start, 0.0, False
-    while x < pair.row_stop or q < pair.query_stop:
-        ours = item(pair.row_columns, x) if x < pair.row_stop else pair.width
-        theirs = item(pair.query_columns, q) if q < pair.query_stop else pair.width
-        column = min(ours, theirs)
-        row_value = np.float64(item(pair.row_values, x)) if ours == column else 0.0
-        value = term.of(row_value, item(pair.query_values, q) if theirs == column else 0.0)
-        if column < whole:
-            put(lanes, column % _LANES, item(lanes, column % _LANES) + value)
-        else:
-            total, folded = (total if folded else lane_sum(load8(lanes, 0))) + value, True
-        x, q = x + (ours == column), q + (theirs == column)
-    return total if folded else lane_sum(load8(lanes, 0))
+def sparse_row(columns: Array, values: Array, start: int, stop: int, width: int) -> SparseRow:
+    tail = stop
+    while tail > start and item(columns, tail - 1) >= width & -_LANES:
+        tail -= 1
+    return SparseRow(columns, values, start, tail, stop, width)
 
 
 @helper
-def sparse_sqeuclidean(pair: SparsePair) -> float:
-    return _sum(_SQUARED_GAP, pair)
+def _add_to_lane(lanes: Any, column: int, value: float) -> Any:
+    return where(lane_numbers() == column % _LANES, lanes + value, lanes)
 
 
 @helper
-def sparse_euclidean(pair: SparsePair) -> float:
-    return math.sqrt(_sum(_SQUARED_GAP, pair))
+def squared_length(row: SparseRow) -> float:
+    lanes = zero_doubles()
+    for at in range(row.start, row.tail):
+        value = np.float64(item(row.values, at))
+        lanes = _add_to_lane(lanes, item(row.columns, at), value * value)
+    total = lane_sum(lanes)
+    for at in range(row.tail, row.stop):
+        value = np.float64(item(row.values, at))
+        total += value * value
+    return total
 
 
 @helper
-def sparse_manhattan(pair: SparsePair) -> float:
-    return _sum(_ABSOLUTE_GAP, pair)
+def _entry(row: SparseRow, at: int) -> tuple[int, float]:
+    """A column and its value; or, past the row's end, a column past all."""
+    if at < row.stop:
+        return int(item(row.columns, at)), np.float64(item(row.values, at))
+    return row.width, 0.0
 
 
 @helper
-def sparse_inner_product(pair: SparsePair) -> float:
-    return 0.0 - _sum(_PRODUCT, pair)
+def _merge_step(term: Any, row: SparseRow, x: int, query: SparseRow, q: int) -> Any:
+    """The lower of the next two columns, its term, and the places that follow it."""
+    (ours, row_value), (theirs, query_value) = _entry(row, x), _entry(query, q)
+    in_row, in_query = ours <= theirs, theirs <= ours
+    value = term.of(row_value * in_row, query_value * in_query)  # A branch would often be missed.
+    return min(ours, theirs), value, x + in_row, q + in_query
 
 
 @helper
-def sparse_cosine(pair: SparsePair) -> float:
-    return cosine_of(_sum(_PRODUCT, pair), _sum(_ROW_SQUARE, pair), _sum(_QUERY_SQUARE, pair))
+def _sum(term: Any, row: SparseRow, query: SparseRow) -> float:
+    lanes, x, q = zero_doubles(), row.start, query.start
+    while (x < row.tail) | (q < query.tail):
+        column, value, x, q = _merge_step(term, row, x, query, q)
+        lanes = _add_to_lane(lanes, column, value)
+    total = lane_sum(lanes)
+    while (x < row.stop) | (q < query.stop):
+        _, value, x, q = _merge_step(term, row, x, query, q)
+        total += value
+    return total
+
+
+# Each takes the query's squared length too, which is worked out once for many rows.
 
 
 @helper
-def sparse_hamming(pair: SparsePair) -> float:
-    return _sum(_UNEQUAL, pair) / pair.width
+def sparse_sqeuclidean(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return _sum(_SQUARED_GAP, row, query)
 
 
 @helper
-def sparse_jaccard(pair: SparsePair) -> float:
-    shared = _sum(_IN_BOTH, pair)
-    either = pair.row_stop - pair.row_start + pair.query_stop - pair.query_start - shared
+def sparse_euclidean(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return math.sqrt(_sum(_SQUARED_GAP, row, query))
+
+
+@helper
+def sparse_manhattan(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return _sum(_ABSOLUTE_GAP, row, query)
+
+
+@helper
+def sparse_inner_product(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return 0.0 - _sum(_PRODUCT, row, query)
+
+
+@helper
+def sparse_cosine(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return cosine_of(_sum(_PRODUCT, row, query), squared_length(row), qq)
+
+
+@helper
+def sparse_hamming(row: SparseRow, query: SparseRow, qq: float) -> float:
+    return _sum(_UNEQUAL, row, query) / row.width
+
+
+@helper
+def sparse_jaccard(row: SparseRow, query: SparseRow, qq: float) -> float:
+    shared = _sum(_IN_BOTH, row, query)
+    either = row.stop - row.start + query.stop - query.start - shared
     return jaccard_of(either - shared, either)
+
+
+@helper
+def sparse_query(collector: Collector, query: int) -> SparseRow:
+    start, stop = item(collector.query_offsets, query), item(collector.query_offsets, query + 1)
+    return sparse_row(collector.query_columns, collector.query_values, start, stop, collector.width)
+
+
+@helper
+def _prefetch_row(columns: Array, values: Array, start: int, stop: int) -> None:
+    if start < stop:
+        for at in (start, stop - 1):
+            prefetch(columns, at)
+            prefetch(values, at)
 
 
 @functools.cache
@@ -142,20 +185,20 @@ def sparse_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
     def measure(
         collector: Collector, query: int, ids: Array, start: int, stop: int, out: Array
     ) -> None:
-        values, offsets = values_of(collector.raw_rows, value_type), collector.row_offsets
+        values, columns = values_of(collector.raw_rows, value_type), collector.row_columns
+        offsets, asked = collector.row_offsets, sparse_query(collector, query)
+        qq = squared_length(asked)
         for at in range(start, stop):
-            pair = SparsePair(
-                collector.row_columns,
-                values,
-                item(offsets, item(ids, at)),
-                item(offsets, item(ids, at) + 1),
-                collector.query_columns,
-                collector.query_values,
-                item(collector.query_offsets, query),
-                item(collector.query_offsets, query + 1),
-                collector.width,
-            )
-            put(out, at - start, formula(pair))
+            prefetch(offsets, item(ids, at))
+        for ahead in range(start, stop + _LEAD):
+            if ahead < stop:
+                row = item(ids, ahead)
+                _prefetch_row(columns, values, item(offsets, row), item(offsets, row + 1))
+            if ahead >= start + _LEAD:
+                row = item(ids, ahead - _LEAD)
+                span = item(offsets, row), item(offsets, row + 1)
+                stored = sparse_row(columns, values, span[0], span[1], collector.width)
+                put(out, ahead - _LEAD - start, formula(stored, asked, qq))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     return kernel(measure)

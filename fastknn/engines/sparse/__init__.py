@@ -1,1 +1,1 @@
-"""Sparse rows, by posting lists."""
+"""Sparse rows, by an inverted index whose 16-bit sums bound every distance."""

@@ -249,12 +249,7 @@ class NeighborsBase(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        version = state.pop("_pickle_version", None)
-        if version != PICKLE_VERSION:
-            raise ValueError(
-                f"This pickle has format version {version!r}, but this release of fastknn reads "
-                f"version {PICKLE_VERSION}. Load it with the release that wrote it, or a newer one."
-            )
+        check_pickle_version(state.pop("_pickle_version", None))
         rows, targets = state.pop("_rows", None), state.pop("_targets", None)
         super().__setstate__(state)
         if rows is not None:
@@ -268,6 +263,14 @@ class NeighborsBase(BaseEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
+
+
+def check_pickle_version(version: Any) -> None:
+    if version != PICKLE_VERSION:
+        raise ValueError(
+            f"This pickle has format version {version!r}, but this release of fastknn reads "
+            f"version {PICKLE_VERSION}. Load it with the release that wrote it, or a newer one."
+        )
 
 
 def _read(read_targets: ReadTargets, first_row: int, X: Any) -> Targets:

@@ -1,5 +1,6 @@
 """The two kinds of query: the k nearest rows, and the rows within a radius."""
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from fastknn.search.checks import check_count
 from fastknn.search.radius import split
 
 
-def check_k(n_neighbors: Any, n_rows: int, leaves_out: bool) -> int:
+def check_k(n_neighbors: Any, n_rows: int, leaves_out: bool, queries: Sized = ()) -> int:
     """`n_neighbors` as an int, if a query has so many among `n_rows` training rows."""
     k = check_count(n_neighbors, "n_neighbors")
     if k > n_rows - leaves_out:
         raise ValueError(
             f"Expected n_neighbors {'<' if leaves_out else '<='} n_samples_fit, but "
             f"n_neighbors = {k}, n_samples_fit = {n_rows}"
+            + (f", n_samples = {len(queries)}" if len(queries) else "")
         )
     return k
 
@@ -92,7 +94,7 @@ class KNeighborsMixin(NeighborsBase):
         return _graph(distances.ravel(), rows.ravel(), offsets, model.size, mode)
 
     def _checked_k(self, model: Model, lookup: Lookup, k: int | None = None) -> int:
-        k = check_k(self.n_neighbors if k is None else k, model.size, lookup.leaves_out)
+        k = check_k(self.n_neighbors if k is None else k, model.size, lookup.leaves_out, lookup)
         if self.effective_metric_ == "precomputed" and sparse.issparse(graph := lookup.points()):
             check_graph_width(graph, min(k + lookup.leaves_out, len(lookup.backend)))
         return k

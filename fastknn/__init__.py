@@ -7,8 +7,20 @@ from fastknn.search.index import Index
 from fastknn.search.kmeans import kmeans
 
 if TYPE_CHECKING:
+    from sklearn.neighbors import (
+        VALID_METRICS,
+        VALID_METRICS_SPARSE,
+        KernelDensity,
+        NearestCentroid,
+        NeighborhoodComponentsAnalysis,
+        sort_graph_by_row_values,
+    )
+
     from fastknn.estimators.classification import KNeighborsClassifier, RadiusNeighborsClassifier
+    from fastknn.estimators.imputing import KNNImputer
+    from fastknn.estimators.outliers import LocalOutlierFactor
     from fastknn.estimators.regression import KNeighborsRegressor, RadiusNeighborsRegressor
+    from fastknn.estimators.trees import BallTree, KDTree
     from fastknn.estimators.unsupervised import (
         KNeighborsTransformer,
         NearestNeighbors,
@@ -22,12 +34,16 @@ if TYPE_CHECKING:
 
 # These need scikit-learn, which is slow to import, so each loads on first use.
 _LAZY = {
+    "BallTree": "estimators.trees",
     "FeatureScaleSearch": "tuning.scales",
+    "KDTree": "estimators.trees",
+    "KNNImputer": "estimators.imputing",
     "KNeighborsClassifier": "estimators.classification",
     "KNeighborsClassifierCV": "tuning.choice",
     "KNeighborsRegressor": "estimators.regression",
     "KNeighborsRegressorCV": "tuning.choice",
     "KNeighborsTransformer": "estimators.unsupervised",
+    "LocalOutlierFactor": "estimators.outliers",
     "NearestNeighbors": "estimators.unsupervised",
     "RadiusNeighborsClassifier": "estimators.classification",
     "RadiusNeighborsRegressor": "estimators.regression",
@@ -37,16 +53,34 @@ _LAZY = {
     "kneighbors_graph": "estimators.unsupervised",
     "radius_neighbors_graph": "estimators.unsupervised",
 }
+# The rest of `sklearn.neighbors`, as it is, so that one changed import moves any program over.
+_FROM_SKLEARN = (
+    "VALID_METRICS",
+    "VALID_METRICS_SPARSE",
+    "KernelDensity",
+    "NearestCentroid",
+    "NeighborhoodComponentsAnalysis",
+    "sort_graph_by_row_values",
+)
 
 __all__ = [
+    "VALID_METRICS",
+    "VALID_METRICS_SPARSE",
+    "BallTree",
     "FeatureScaleSearch",
     "Index",
+    "KDTree",
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsClassifierCV",
     "KNeighborsRegressor",
     "KNeighborsRegressorCV",
     "KNeighborsTransformer",
+    "KernelDensity",
+    "LocalOutlierFactor",
+    "NearestCentroid",
     "NearestNeighbors",
+    "NeighborhoodComponentsAnalysis",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
@@ -55,10 +89,13 @@ __all__ = [
     "kmeans",
     "kneighbors_graph",
     "radius_neighbors_graph",
+    "sort_graph_by_row_values",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _FROM_SKLEARN:
+        return getattr(importlib.import_module("sklearn.neighbors"), name)
     if name not in _LAZY:
         raise AttributeError(f"module 'fastknn' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"fastknn.{_LAZY[name]}"), name)
@@ -66,4 +103,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *_LAZY, *_FROM_SKLEARN})

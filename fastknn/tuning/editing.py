@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.batches import distinct_queries, tied_batches
 from fastknn.estimators.copies import find_copy_groups, nearest_others_in, nearest_outside
 from fastknn.estimators.labels import encode_labels
+from fastknn.estimators.voting.weighting import check_option
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count, checked_rows
 from fastknn.search.index import Index
+from fastknn.search.request import Request
 
 
 def edit(
@@ -16,15 +20,12 @@ def edit(
     y: Any,
     n_neighbors: int = 3,
     *,
+    method: str = "wilson",
     metric: str = "euclidean",
     metric_params: dict[str, Any] | None = None,
     n_jobs: int | None = None,
 ) -> Array:
-    """Drop the rows that their neighbours outvote (Wilson's editing).
-
-    A row is outvoted when another class has more of its neighbours than its own class has, so a
-    tie keeps it. A class that would vanish keeps its row with the most votes. A row's copies do
-    not vote on it.
+    """Drop the rows that their neighbours contradict. A class that would vanish keeps one row.
 
     Parameters
     ----------
@@ -32,7 +33,12 @@ def edit(
     y : array-like of shape (n_rows,)
         Class labels.
     n_neighbors : int, default=3
-        How many other rows vote on each row.
+        How many other rows vote on each row, under "wilson".
+    method : {"wilson", "tomek"}, default="wilson"
+        "wilson" drops a row when another class has more of its neighbours than its own class has,
+        so a tie keeps it. A row's copies do not vote on it. "tomek" drops both ends of each Tomek
+        link: two rows of different classes, neither of which has any row nearer than the other.
+        Equal rows with different labels are a link.
     metric, metric_params, n_jobs
         As for `Index`.
 
@@ -45,10 +51,21 @@ def edit(
     --------
     >>> edit([[0], [1], [2], [3], [10], [11], [12]], list("aababbb"))
     array([0, 1, 3, 4, 5, 6])
+    >>> edit([[0], [2], [5], [6], [9], [11]], list("aaabbb"), method="tomek")
+    array([0, 1, 4, 5])
     """
+    check_option("method", method, ("wilson", "tomek"))
     k = check_count(n_neighbors, "n_neighbors")
     index = Index(X, metric, metric_params, n_jobs=n_jobs)
     classes = _class_numbers(y, len(index))
+    kept, merit = _unlinked(index, classes) if method == "tomek" else _upheld(index, classes, k)
+    lost = np.flatnonzero(np.bincount(classes, kept)[classes] == 0)
+    kept[lost[_least_of_each(classes[lost], -merit[lost])]] = True
+    return np.flatnonzero(kept)
+
+
+def _upheld(index: Index, classes: Array, k: int) -> tuple[Array, Array]:
+    """Which rows are not outvoted, and each row's votes for its own class."""
     if k >= len(index):
         raise ValueError(f"n_neighbors is {k}, but each row of X has only {len(index) - 1} others")
     nearest, rows = nearest_others_in(index), np.arange(len(index))
@@ -61,10 +78,22 @@ def edit(
     repeats = (lines == np.take_along_axis(lines, later % k, axis=1)) & (later < k)
     kept = np.ones(len(index), bool)
     kept[doubtful] = ~repeats.any(axis=1)
+    return kept, support
 
-    lost = np.flatnonzero(np.bincount(classes, kept)[classes] == 0)
-    kept[lost[_least_of_each(classes[lost], -support[lost])]] = True
-    return np.flatnonzero(kept)
+
+def _unlinked(index: Index, classes: Array) -> tuple[Array, Array]:
+    """Which rows are in no Tomek link, and each row's distance to the nearest other."""
+    if len(index) == 1:
+        return np.ones(1, bool), np.zeros(1)
+    lookup = Lookup(index, Request(None, index.n_jobs))
+    gaps = lookup.nearest(1)[0][:, 0]
+    distinct, sets = distinct_queries(lookup, [classes])
+    linked = np.zeros(len(distinct), bool)
+    for chosen, distances, rows in tied_batches(lookup.part(distinct), 1):
+        own = distinct[chosen, None]
+        mutual = (distances <= gaps[own]) & (distances <= gaps[rows])
+        linked[chosen] = (mutual & (classes[rows] != classes[own])).any(axis=1)
+    return ~linked[sets], gaps
 
 
 def condense(

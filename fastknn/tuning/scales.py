@@ -14,6 +14,7 @@ from sklearn.base import (
     is_regressor,
 )
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastknn.estimators.labels import as_targets
@@ -61,7 +62,8 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
     Parameters
     ----------
     estimator : classifier or regressor
-        The model that the scales are for. It is cloned, and stays unfitted.
+        The model that the scales are for. It is cloned, and stays unfitted. If it takes NaN, as
+        under `metric="nan_euclidean"`, so does the search.
     method : {"genetic", "annealing"}, default="genetic"
     bounds : (low, high) or array-like of shape (n_columns, 2), default=None
         The range of every scale, or of each. By default a scale runs from 0 to where its column
@@ -176,14 +178,17 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
             multi_output=True,
             y_numeric=is_regressor(self.estimator),
             ensure_min_samples=2,
+            ensure_all_finite=self._finite(),
         )
         bounds = _checked_bounds(self.bounds, X.shape[1])
         rng = np.random.default_rng(seed_of(self.random_state))
         limits = self.max_train_rows, self.max_test_rows
+        holes = np.isnan(X)
+        scaler = StandardScaler().fit(np.where(holes.all(axis=0), 0, X) if holes.any() else X)
+        filled = np.where(holes, scaler.mean_, X) if holes.any() else X  # For finding copies.
         splits = sampled_splits(
-            self.estimator, self.cv, X, y, split_params, *limits, rng, self.n_jobs
+            self.estimator, self.cv, filled, y, split_params, *limits, rng, self.n_jobs
         )
-        scaler = StandardScaler().fit(X)
         bar = progress_bar("Feature scales", self.max_evaluations, self.verbose)
         with bar as advance, keep_warning_filters:
             objective = Objective(self.estimator, X, y, splits, thread_count(self.n_jobs), advance)
@@ -199,7 +204,11 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
     def transform(self, X: Any) -> Array:
         """`X` times `scales_`, in float64."""
         check_is_fitted(self, "scales_")
-        return validated(self, X, dtype=np.float64, reset=False) * self.scales_
+        X = validated(self, X, dtype=np.float64, reset=False, ensure_all_finite=self._finite())
+        return X * self.scales_
+
+    def _finite(self) -> bool | str:
+        return "allow-nan" if get_tags(self).input_tags.allow_nan else True
 
     def _search(
         self, objective: Objective, scaler: Any, bounds: Array | None, rng: np.random.Generator
@@ -235,7 +244,7 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
         return axes.scales(point) if error < errors.min() else starts[errors.argmin()]
 
     def _check_settings(self) -> None:
-        known = hasattr(self.estimator, "__sklearn_tags__") and not isinstance(self.estimator, type)
+        known = _has_tags(self.estimator)
         if not (known and (is_classifier(self.estimator) or is_regressor(self.estimator))):
             raise TypeError(f"estimator must be a classifier or regressor, got {self.estimator!r}")
         if self.method not in ("genetic", "annealing"):
@@ -255,7 +264,13 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
+        if _has_tags(self.estimator):
+            tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags
+
+
+def _has_tags(estimator: Any) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
 
 
 def _checked_bounds(bounds: Any, width: int) -> Array | None:

@@ -103,3 +103,23 @@ def test_bad_rows(select):
 def test_bad_n_neighbors(k):
     with pytest.raises(ValueError, match="n_neighbors"):
         edit(np.eye(5), [0, 1, 0, 1, 0], k)
+
+
+@pytest.mark.parametrize("side", [3, 12, 1000])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
+def test_tomek_drops_both_ends_of_every_link_whatever_the_order(side, metric):
+    X, y = noisy_grid(150, side)
+    distances = cdist(X, X, metric) + np.diag(np.full(len(X), np.inf))
+    nearest = distances == distances.min(axis=1, keepdims=True)
+    linked = (nearest & nearest.T & (y != y[:, None])).any(axis=1)
+    kept = edit(X, y, method="tomek", metric=metric)
+    assert set(y[kept]) == set(y)
+    assert kept[np.isin(y[kept], y[~linked])].tolist() == np.flatnonzero(~linked).tolist()
+
+
+def test_tomek_links_equal_rows_and_keeps_every_class():
+    X = [[0], [0], [0], [5], [5], [6], [20], [21]]
+    assert edit(X, list("aabaabac"), method="tomek").tolist() == [3, 4, 5, 7]
+    assert edit([[1]], ["a"], method="tomek").tolist() == [0]
+    with pytest.raises(ValueError, match="method must be"):
+        edit(X, list("aabaabac"), method="tomec")

@@ -199,3 +199,16 @@ def test_bad_settings_raise_and_keep_the_fitted_scales(settings, message):
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_holes_are_taken_if_the_estimator_takes_them():
+    X, y = table(300)
+    X[np.arange(X.size).reshape(X.shape) % 11 == 0] = np.nan
+    X = np.column_stack([X, np.full(len(X), np.nan)])
+    model = KNeighborsRegressor(3, metric="nan_euclidean")
+    search = FeatureScaleSearch(model, max_evaluations=80).fit(X, y)
+    assert search.best_error_ < 0.9 * search.start_errors_["standardised"]
+    assert np.isfinite(search.scales_).all()
+    assert (np.isnan(search.transform(X)) == np.isnan(X)).all()
+    with pytest.raises(ValueError, match="NaN"):
+        FeatureScaleSearch(KNN).fit(X, y)

@@ -1,9 +1,9 @@
-"""A pytest plugin that puts our classes into `sklearn.neighbors`, for its own test file to use."""
+"""A pytest plugin that puts our classes into scikit-learn, for its own test files to use."""
 
 from fnmatch import fnmatch
 
 import pytest
-from sklearn import neighbors
+from sklearn import impute, neighbors
 
 import fastknn
 from fastknn.core.metrics import INDEXED_METRICS
@@ -25,14 +25,17 @@ EXCEPTIONS = {
     "refuse, as docs/migrating.md says",
 }
 
-for name in set(fastknn.__all__) & set(neighbors.__all__):
-    setattr(neighbors, name, getattr(fastknn, name))
+# All of ours are loaded before any is put in, since they derive from the originals.
+OURS = {name: getattr(fastknn, name) for name in neighbors.__all__}
+impute.KNNImputer = fastknn.KNNImputer
+vars(neighbors).update(OURS)
 
 
 @pytest.fixture(autouse=True, params=["default", "kmeans", "kd_tree", "ball_tree", "brute"])
 def adapted(request, monkeypatch):
     """Run each test as it is, and again with each engine forced on every Index."""
-    assert request.module.KNeighborsRegressor is fastknn.KNeighborsRegressor
+    for name in {"KNeighborsRegressor", "KNNImputer"} & set(vars(request.module)):
+        assert getattr(request.module, name) is getattr(fastknn, name)
     if request.node.originalname in OWN_WORDING:
         for name in ("raises", "warns"):
             expect = getattr(pytest, name)
@@ -42,13 +45,17 @@ def adapted(request, monkeypatch):
         monkeypatch.setattr(index, "checked_settings", lambda _, *rest: check(engine, *rest))
 
 
-def is_repeat(params):
-    """Whether an engine is forced on a metric that never reaches an Index."""
-    return params["adapted"] != "default" and params.get("metric", "l2") not in INDEXED_METRICS
+def is_repeat(item):
+    """Whether an engine is forced on a metric that never reaches it, or on a common check."""
+    params = item.callspec.params
+    metric = params.get("metric", "l2")
+    has_holes = metric == "nan_euclidean" or "impute" in item.module.__name__
+    is_needless = has_holes or metric not in INDEXED_METRICS or "check" in params
+    return params["adapted"] != "default" and is_needless
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if not is_repeat(item.callspec.params)]
+    items[:] = [item for item in items if not is_repeat(item)]
     for item in items:
         for pattern, reason in EXCEPTIONS.items():
             if fnmatch(item.name, pattern):

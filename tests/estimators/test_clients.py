@@ -20,7 +20,7 @@ import fastknn
 rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 3))
 LABELS = (X[:, 0] + rng.normal(size=120) > 0.8).astype(int)
-CLASSES = sorted(name for name in set(fastknn.__all__) & set(neighbors.__all__) if name[0] < "a")
+CLASSES = [name for name in neighbors.__all__ if hasattr(getattr(neighbors, name), "_fit")]
 
 
 @pytest.mark.parametrize("name", CLASSES)

@@ -217,7 +217,7 @@ def test_haversine_refuses_degrees():
 
 
 def test_scikit_learn_loads_only_with_an_estimator():
-    assert all(getattr(fastknn, name).__name__ == name for name in fastknn.__all__)
+    assert all(getattr(getattr(fastknn, n), "__name__", n) == n for n in fastknn.__all__)
     code = "import sys; from fastknn import Index; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(fastknn.__file__).parents[1])
 

@@ -147,9 +147,11 @@ def test_few_rows_for_the_clusters():
     assert_allclose(distances, np.take_along_axis(cdist(X, X), rows, 1))
 
 
-@pytest.mark.parametrize("name", sorted(set(fastknn.__all__) & set(neighbors.__all__)))
+@pytest.mark.parametrize("name", [name for name in neighbors.__all__ if "Tree" not in name])
 def test_scikit_learns_interface_is_all_there(name):
     ours, theirs = getattr(fastknn, name), getattr(neighbors, name)
+    if ours is theirs:
+        return
     pairs = [(ours, theirs)]
     if inspect.isclass(ours):
         ours, theirs = ours().fit(X, y), theirs().fit(X, y)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastknn
@@ -20,6 +21,9 @@ ESTIMATORS = [
     fastknn.KNeighborsClassifier(weights="gaussian", class_weight="balanced", tie_break="nearest"),
     fastknn.KNeighborsClassifier(ties="share"),
     fastknn.KNeighborsRegressor(ties="share", degree=1),
+    fastknn.LocalOutlierFactor(),
+    fastknn.LocalOutlierFactor(novelty=True),
+    fastknn.KNNImputer(),
 ]
 
 
@@ -35,7 +39,15 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_scikit_learns_neighbors_tests(tmp_path):
+@pytest.mark.parametrize(
+    "modules",
+    [
+        ["sklearn.neighbors.tests.test_neighbors"],
+        ["sklearn.neighbors.tests.test_lof", "sklearn.impute.tests.test_knn"],
+    ],
+    ids=["neighbors", "outliers and imputing"],
+)
+def test_scikit_learns_own_tests(modules, tmp_path):
     """In a process of its own, which `swap_plugin.py` patches. It also lists the exceptions."""
     folders = [Path(__file__).parent, Path(fastknn.__file__).parents[1]]
     settings = {
@@ -46,7 +58,7 @@ def test_scikit_learns_neighbors_tests(tmp_path):
         "-m pytest -q --tb=short --disable-warnings -p swap_plugin -p no:cacheprovider --pyargs"
     )
     run = subprocess.run(
-        [sys.executable, *command.split(), "sklearn.neighbors.tests.test_neighbors"],
+        [sys.executable, *command.split(), *modules],
         cwd=tmp_path,
         env=os.environ | settings,
         capture_output=True,

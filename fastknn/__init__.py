@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastknn.search.index import Index
 from fastknn.search.kmeans import kmeans
+from fastknn.search.rules import Before, Other, Same
 
 if TYPE_CHECKING:
     from sklearn.neighbors import (
@@ -67,6 +68,7 @@ __all__ = [
     "VALID_METRICS",
     "VALID_METRICS_SPARSE",
     "BallTree",
+    "Before",
     "FeatureScaleSearch",
     "Index",
     "KDTree",
@@ -81,9 +83,11 @@ __all__ = [
     "NearestCentroid",
     "NearestNeighbors",
     "NeighborhoodComponentsAnalysis",
+    "Other",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
+    "Same",
     "condense",
     "edit",
     "kmeans",

@@ -10,14 +10,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastknn.core.keys import ANY, KeyFilter, key_filter, may_pass
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
+from fastknn.core.shortlist import Shortlist
 from fastknn.core.topk import NO_ROW, Lists, append, clear, full, keep_nearest
 from fastknn.runtime.arrays import Array, Array1, Array2
-from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.jit import helper, kernel, subroutine
 from fastknn.runtime.records import EMPTY, Counter, Record
 from fastknn.runtime.simd.memory import item, on_stack, prefetch, put
 
-NEAREST, WITHIN = range(2)  # The goals: the k nearest rows, or all within a radius.
+# The goals: the k nearest rows, all within a radius, or only how many those are.
+NEAREST, WITHIN, COUNT = range(3)
 ANY_COUNT = 2**40  # The k of a radius query.
 _MEASURED_AT_ONCE = 256
 
@@ -51,6 +54,9 @@ class Collector(Record):
 
     own: Array1[np.int64] = EMPTY  # For each query, a row to leave out. Optional.
     alive: Array1[np.bool_] = EMPTY  # For each row, whether it may be reported. Optional.
+    row_keys: Array1[np.int32] = EMPTY  # Optional, as is a key for each query,
+    query_keys: Array1[np.int32] = EMPTY
+    relation: int = ANY  # and how the two must relate.
     goal: int = NEAREST
     k: int = 1
     radii: Array1[np.float64] = EMPTY  # For each query, the largest distance to report. Optional.
@@ -92,9 +98,10 @@ def finish(collector: Collector, line: int, query: int, ids: Array, count: int) 
 def rows_for_bound(collector: Collector) -> int:
     """Once this many rows pass a filter, the farthest of them bounds the k-th distance.
 
-    It is 0 where filtered distances give no upper bound, or where those rows may be ineligible.
+    It is 0 where filtered distances give no upper bound. If the collector `selects_rows`, only
+    the eligible ones count.
     """
-    if collector.goal == NEAREST and collector.is_tight and not len(collector.alive):
+    if collector.goal == NEAREST and collector.is_tight:
         return collector.k + (len(collector.own) > 0)
     return 0
 
@@ -116,17 +123,43 @@ def tighten_bound(collector: Collector, line: int, gap: float, length: float) ->
 @helper
 def selects_rows(collector: Collector) -> bool:
     """Whether more rows may be ineligible than a query's own."""
-    return len(collector.alive) > 0
+    return len(collector.alive) > 0 or collector.relation != ANY
+
+
+@helper
+def keys_for(collector: Collector, query: int) -> KeyFilter:
+    relation = collector.relation
+    return key_filter(
+        relation, 0 if relation == ANY else np.int64(item(collector.query_keys, query))
+    )
 
 
 @helper
 def first_eligible(collector: Collector, query: int, row: int) -> int:
     """The first of `row` and its later copies that the query may report, or -1."""
-    alive, next_copy = collector.alive, collector.next_copy
+    alive, next_copy, row_keys = collector.alive, collector.next_copy, collector.row_keys
     own = item(collector.own, query) if len(collector.own) else -1
-    while row >= 0 and (row == own or (len(alive) > 0 and not alive[row])):
+    while row >= 0:
+        eligible = row != own and (not len(alive) or alive[row])
+        if eligible and collector.relation != ANY:
+            eligible = may_pass(
+                keys_for(collector, query), item(row_keys, row), item(row_keys, row)
+            )
+        if eligible:
+            break
         row = item(next_copy, row) if len(next_copy) else -1
     return row
+
+
+@subroutine
+def keep_eligible(collector: Collector, query: int, found: Shortlist, start: int, stop: int) -> int:
+    """Drop the entries of start:stop that stand for no eligible row, and return the new stop."""
+    values, ids, to = found.values, found.ids, start
+    for at in range(start, stop):
+        put(values, to, item(values, at))
+        put(ids, to, item(ids, at))
+        to += first_eligible(collector, query, np.int64(item(ids, at))) >= 0
+    return to
 
 
 @helper
@@ -226,11 +259,11 @@ def collect_rows(
             if not distance <= state.limit:
                 continue
             row = first_eligible(collector, query, np.int64(item(ids, at)))
-            if collector.goal == WITHIN:
+            if collector.goal != NEAREST:
                 _log(collector, query, distance, row)
             elif row >= 0 and append(lists, line, distance, row) and full(lists, line, k):
                 keep_nearest(lists, line, k, False)
-    if collector.goal == WITHIN:
+    if collector.goal != NEAREST:
         return
     if is_last:
         _report(collector, line, query)

@@ -12,6 +12,7 @@ from fastknn.runtime.simd.memory import item
 from fastknn.runtime.threads import TASK_WORK
 
 NO_COPIES = frozen(np.empty(0, np.int32))
+_FEW_VALUES = 2000  # Sorting this many costs less than hashing is worth.
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
@@ -86,3 +87,20 @@ def find_duplicates(rows: Rows, rng: np.random.Generator) -> Array:
     return (
         frozen(link_duplicates(rows)[0].copy()) if len(sample) - len(distinct) >= 8 else NO_COPIES
     )
+
+
+def distinct_values(column: Array) -> tuple[Array, Array | slice]:
+    """Values, as few as is worth it and in any order, and the index that restores `column`."""
+    if len(column) <= _FEW_VALUES:
+        return column, slice(None)
+    if column.dtype.kind in "OT":
+        items = column.tolist()
+        numbered = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        codes = np.fromiter(map(numbered.__getitem__, items), np.int32, len(items))
+        return np.fromiter(numbered, object).astype(column.dtype), codes
+    higher, highest = link_duplicates(
+        np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1)
+    )
+    distinct, codes = np.flatnonzero(higher < 0), np.empty(len(column), np.int32)
+    codes[distinct] = np.arange(len(distinct))
+    return column[distinct], codes.take(highest)

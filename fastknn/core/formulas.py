@@ -229,4 +229,4 @@ def nan_euclidean(X: Array, x: int, Q: Array, q: int, width: int, params: Array)
     for j in range(whole, width):
         gap = np.float64(item(X, x + j)) - item(Q, q + j)
         total, shared = total + (gap * gap if gap == gap else 0.0), shared + (gap == gap)
-    return math.sqrt(total * (width / shared)) if shared else np.inf
+    return math.sqrt(total * width / shared) if shared else np.inf

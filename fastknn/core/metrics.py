@@ -44,6 +44,7 @@ class Metric:
     norm: Norm = field(default_factory=L2)
     has_norm: bool = True  # If not, the contract is void.
     lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
+    lifted_distances: Callable[[Array], Array] | None = None  # If the lift shortens distances.
     added_columns: int = 0  # By the lift.
     scales: Array | float = 1.0
     squared: bool = False  # Whether the root of the distance stands in the contract.
@@ -106,6 +107,10 @@ def _directions(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
 
 def _on_sphere(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
     formulas.sphere_points(rows, out)
+
+
+def _chords(arcs: Array) -> Array:
+    return 2 * np.sin(np.minimum(arcs, math.pi) / 2)
 
 
 def _whitened(metric: Metric, rows: Array, anchor: Array, out: Array) -> None:
@@ -228,7 +233,12 @@ def _haversine(width: int) -> Metric:
         raise ValueError(f"haversine takes 2 columns, latitude and longitude, but X has {width}")
     # A chord is no longer than its arc, and orders points in the same way.
     return Metric(
-        "haversine", formulas.haversine, lift=_on_sphere, added_columns=1, slack=64 * _EPSILON
+        "haversine",
+        formulas.haversine,
+        lift=_on_sphere,
+        lifted_distances=_chords,
+        added_columns=1,
+        slack=64 * _EPSILON,
     )
 
 

@@ -55,6 +55,15 @@ class Space(NamedTuple):
     def width(self) -> int:
         return len(self.centre)
 
+    def stand_ins(self, distances: Array) -> Array:
+        """How far apart the points of rows at these distances are, if the metric `is_tight`."""
+        if self.metric.lifted_distances is not None:
+            distances = self.metric.lifted_distances(distances)
+        with np.errstate(over="ignore"):
+            return self.margins.stretch * (
+                np.sqrt(distances) if self.margins.squared else distances
+            )
+
     def embed(self, rows: Array) -> Array:
         """The points of `rows`, laid out by `new_points`."""
         points = new_points(len(rows), self.width)

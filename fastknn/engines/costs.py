@@ -86,6 +86,6 @@ def measuring_cycles(rows: float, width: float) -> float:
     return rows * (COSTS.measured_rows + width * COSTS.measured_values)
 
 
-def building_cycles(rows: int, width: float) -> float:
+def building_cycles(rows: float, width: float) -> float:
     """Of whichever engine is chosen, roughly."""
     return COSTS.scan_builds + rows * (COSTS.packed_rows + 5 * width * COSTS.packed_values)

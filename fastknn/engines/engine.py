@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from fastknn.core.collector import Collector
+from fastknn.core.keys import RowKeys
 from fastknn.core.metrics import Metric
 from fastknn.core.rows import Rows
 from fastknn.core.source import Source
@@ -74,6 +75,22 @@ class Engine(Searchable, Protocol):
 
     def approximations(self) -> Approximations | None:
         """Its own short cuts, if it has any."""
+
+
+@runtime_checkable
+class PrunesByKeys(Protocol):
+    """An engine may offer this. Any other passes over ineligible rows one by one."""
+
+    def pruned_by(self, least: Array, greatest: Array) -> Searchable:
+        """A search that skips its parts by these bounds on each row's keys."""
+
+
+@runtime_checkable
+class SplitsByKeys(Protocol):
+    """An engine may offer this, if passing over the rows of other groups would be slow."""
+
+    def by_group(self, rows: Rows, keys: RowKeys, n_jobs: int | None) -> Searchable:
+        """A structure of all its `rows` in which a query meets only those with its own key."""
 
 
 @dataclass

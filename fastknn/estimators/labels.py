@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from fastknn.core.duplicates import link_duplicates
+from fastknn.core.duplicates import distinct_values
 from fastknn.runtime.arrays import Array
 
-_FEW = 2000  # Sorting this many labels costs less than hashing is worth.
+_FEW = 2000  # Fewer labels are not worth handing to pandas.
 
 
 def as_targets(y: Any) -> Array:
@@ -58,7 +58,10 @@ def encode_labels(y: Any) -> tuple[list[Array], Array]:
     columns = values[:, None] if values.ndim == 1 else values
     all_classes, labels = [], np.empty(columns.shape, np.int32)
     for output, column in enumerate(columns.T):
-        distinct, codes = _distinct(column)
+        try:
+            distinct, codes = distinct_values(column)
+        except TypeError as error:
+            raise ValueError(f"Unknown label type in y: {error}") from error
         classes, ranks = _sorted_classes(distinct)
         all_classes.append(classes)
         labels[:, output] = ranks[codes]
@@ -71,26 +74,6 @@ def decode_labels(classes: list[Array], labels: Array) -> Array:
         return classes[0].take(labels)
     pairs = zip(classes, labels.T, strict=True)
     return np.stack([known.take(column) for known, column in pairs], axis=1)
-
-
-def _distinct(column: Array) -> tuple[Array, Array | slice]:
-    """Values, as few as is worth it and in any order, and the index that restores `column`."""
-    if len(column) <= _FEW:
-        return column, slice(None)
-    if column.dtype.kind in "OT":
-        items = column.tolist()
-        try:
-            numbered = {item: code for code, item in enumerate(dict.fromkeys(items))}
-        except TypeError as error:
-            raise ValueError(f"Unknown label type in y: {error}") from error
-        codes = np.fromiter(map(numbered.__getitem__, items), np.int32, len(items))
-        return np.fromiter(numbered, object).astype(column.dtype), codes
-    higher, highest = link_duplicates(
-        np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1)
-    )
-    distinct, codes = np.flatnonzero(higher < 0), np.empty(len(column), np.int32)
-    codes[distinct] = np.arange(len(distinct))
-    return column[distinct], codes.take(highest)
 
 
 def _sorted_classes(values: Array) -> tuple[Array, Array]:

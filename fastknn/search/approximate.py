@@ -42,7 +42,11 @@ class Approximator:
         if request.n_probe is not None:
             return self._probe(request, k, request.n_probe)
         assert request.recall is not None
-        return self._for_recall(request, k, float(request.recall))
+        answer = self._for_recall(request, k, float(request.recall))
+        # With keys, the cells that were scanned may hold too few eligible rows.
+        if answer and request.among and len(short := np.flatnonzero(answer[1][:, -1] < 0)):
+            answer[0][short], answer[1][short] = self._exact.nearest(request.part(short), k)
+        return answer
 
     def efforts(self) -> tuple[CalibratedEffort, ...]:
         streams = list(self._streams.items())

@@ -1,10 +1,13 @@
 """Running batches of queries through an engine: spans, threads and workspaces."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastknn.core.collector import ANY_COUNT, WITHIN
+from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
+from fastknn.core.keys import ANY
 from fastknn.core.source import Source
 from fastknn.engines.costs import TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
@@ -16,14 +19,14 @@ from fastknn.search.request import Answer, Request
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
 _NEIGHBOUR_CYCLES = 100
-_NO_OWN, _ALL_ALIVE = np.empty(0, np.int64), np.empty(0, bool)
+_UNRESTRICTED = np.empty(0, np.int64), np.empty(0, bool), np.empty(0)
 
 
 class BatchRunner:
     """Answers requests in one way. Any number of threads may use it at once."""
 
     def __init__(self, engine: Searchable, source: Source) -> None:
-        self.engine, self._source = engine, source
+        self.engine, self.source = engine, source
         # For a few queries, making a workspace costs more than searching does, so it is kept, with
         # its number of queries and its largest k. Taking one out is atomic, and needs no lock.
         self._idle: list[tuple[Workspace, int, int]] = []
@@ -48,40 +51,68 @@ class BatchRunner:
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
+        writer = LogWriter(partial(self._log, request, radii), len(radii), len(self.source.rows))
+        return join_logs(self._radius_spans(writer.write, request), sort, request.n_jobs)
 
-        def search(chosen: Any, size: int) -> Log:
-            log = new_log(np.ascontiguousarray(radii[chosen]), size)
-            self._search(request.part(chosen), ANY_COUNT, log.distances, log.rows, log)
-            return log
+    def count(self, request: Request, radii: Array) -> Array:
+        """How many rows lie within each query's radius."""
+        logs = self._radius_spans(lambda span: self._log(request, radii, span, 0), request)
+        return np.concatenate([np.empty(0, np.int64), *(log.counts for log in logs)])
 
-        writer = LogWriter(search, len(radii), len(self._source.rows))
+    def _radius_spans(self, search: Callable[[slice], Log], request: Request) -> list[Log]:
         work = self.engine.query_cycles() + _NEIGHBOUR_CYCLES * TYPICAL_K
-        logs = run_spans(
-            writer.write, len(radii), work, request.n_jobs, self.engine.largest_batch(_LEAST_K)
-        )
-        return join_logs(logs, sort, request.n_jobs)
+        longest = self.engine.largest_batch(_LEAST_K)
+        return run_spans(search, len(request.queries), work, request.n_jobs, longest)
 
-    def _search(
-        self, request: Request, k: int, distances: Array, rows: Array, log: Log | None = None
-    ) -> int:
-        workspace, count, most_k = kept = self._workspace(len(request.queries), 1 if log else k)
-        collector, own, alive = workspace.collector, request.own, request.alive
-        self._source.load(collector, request.queries, request.name)
-        collector.k = k
-        collector.distances, collector.rows = distances, rows
-        collector.own = _NO_OWN if own is None else np.ascontiguousarray(own, np.int64)
-        collector.alive = _ALL_ALIVE if alive is None else alive
-        if log is not None:
-            collector.goal, collector.radii = WITHIN, log.radii
-            collector.owners, collector.counts = log.owners, log.counts
+    def _log(self, request: Request, radii: Array, chosen: Any, size: int) -> Log:
+        """A log of `size` entries for some queries. One of none only counts."""
+        log = new_log(np.ascontiguousarray(radii[chosen]), size)
+        workspace = self.engine.workspace(self.source, len(log.radii), _LEAST_K)
+        collector = workspace.collector
+        self._load(collector, request.part(chosen))
+        collector.goal, collector.k = WITHIN if size else COUNT, ANY_COUNT
+        collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
+            log
+        )
+        workspace.search()
+        return log
+
+    def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        workspace, count, most_k = kept = self._workspace(len(distances), k)
+        collector = workspace.collector
+        is_restricted = self._load(collector, request)
+        collector.k, collector.distances, collector.rows = k, distances, rows
         cycles = workspace.search()
-        if log is None and count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
+        if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
+            if is_restricted:
+                collector.own, collector.alive, collector.radii = _UNRESTRICTED
+                collector.relation = ANY
             self._idle.append(kept)
         return cycles
 
+    def _load(self, collector: Collector, request: Request) -> bool:
+        """Give the collector the queries. Return whether some rows may not answer them."""
+        queries, _, own, alive, _, _, name, rule, max_distance, _ = request
+        self.source.load(collector, queries, name)
+        if own is None and alive is None and rule is None and max_distance is None:
+            return False
+        if own is not None:
+            collector.own = np.ascontiguousarray(own, np.int64)
+        if alive is not None:
+            collector.alive = np.ascontiguousarray(alive)
+        if rule is not None:
+            collector.relation, collector.row_keys = (
+                rule.relation,
+                np.ascontiguousarray(rule.row_ranks),
+            )
+            collector.query_keys = np.ascontiguousarray(rule.query_ranks)
+        if max_distance is not None:
+            collector.radii = np.ascontiguousarray(max_distance)
+        return True
+
     def _workspace(self, n_queries: int, k: int) -> tuple[Workspace, int, int]:
         if n_queries > _MOST_KEPT_QUERIES:
-            return self.engine.workspace(self._source, n_queries, k), n_queries, k
+            return self.engine.workspace(self.source, n_queries, k), n_queries, k
         try:
             kept = self._idle.pop()
             if kept[1] == n_queries and kept[2] >= k:
@@ -89,4 +120,4 @@ class BatchRunner:
         except IndexError:
             pass
         most_k = max(k, _LEAST_K)
-        return self.engine.workspace(self._source, n_queries, most_k), n_queries, most_k
+        return self.engine.workspace(self.source, n_queries, most_k), n_queries, most_k

@@ -137,14 +137,8 @@ class GrowingRows:
                 self.snapshot = self._rebuild(self.snapshot, n_jobs)
             return self.snapshot
 
-    def prepare(self, request: Request, k: int) -> tuple[Snapshot, Request]:
-        """The snapshot to search, after any building that has come due, and the request for it."""
-        if request.queries is None or request.own is not None:
-            snapshot = self.settle(request.n_jobs)
-            return snapshot, snapshot.indexed[0].leaving_out(request)
-        return self._built_for(request, k), request
-
-    def _built_for(self, request: Request, k: int) -> Snapshot:
+    def built_for(self, request: Request, k: int) -> Snapshot:
+        """The snapshot for a request, after any building that has come due."""
         snapshot, n_jobs = self.snapshot, request.n_jobs
         if snapshot.settled:
             return snapshot

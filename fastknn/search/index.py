@@ -4,30 +4,24 @@ import copy
 import os
 from typing import Any, Self
 
-import numpy as np
-
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.rows import Rows, SparseRows, to_scipy
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import (
-    MOST_RESULTS,
     as_rows,
-    check_count,
-    check_result_size,
     checked_rows,
 )
 from fastknn.search.frames import column_names
 from fastknn.search.growth import GrowingRows
 from fastknn.search.options import (
-    check_effort,
-    checked_radii,
     checked_row_numbers,
     checked_settings,
 )
 from fastknn.search.planner import build_structure
+from fastknn.search.queries import count_within, find_nearest, find_within
 from fastknn.search.radius import split
-from fastknn.search.request import Request
+from fastknn.search.request import Answer, Request
 from fastknn.search.searcher import Searcher
 from fastknn.search.snapshot import live_numbers, live_rows
 from fastknn.search.storage.archive import (
@@ -41,8 +35,6 @@ from fastknn.search.storage.archive import (
 from fastknn.search.storage.checksums import checksum
 from fastknn.search.storage.durable import pack_index, unpack_index
 
-_USUAL_IN_RADIUS = 10  # Stands in for k when the work of a radius query is counted.
-
 
 class Index:
     """Exact nearest-neighbour search over rows that can be added, removed and saved.
@@ -53,16 +45,19 @@ class Index:
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, n_columns)
-        The rows, numbered from 0. They are copied, and keep their dtype. If they are a frame, any
-        frame that is given later must have the same columns in the same order.
+    X : array-like or sparse matrix of shape (n_rows, n_columns)
+        The rows, numbered from 0. There may be none yet. They are copied, and keep their dtype. If
+        they are a frame, any frame that is given later must have the same columns in that order.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine",
-        "correlation", "haversine", "seuclidean" or "mahalanobis".
+        "correlation", "haversine", "seuclidean", "mahalanobis", "inner_product" (the distance is
+        -x.q), "hamming", "jaccard" or "nan_euclidean".
     metric_params : dict, optional
-        The metric's parameters, under SciPy's names: `p`, `w`, `V` or `VI`.
+        The metric's parameters, under SciPy's names: `p`, `w`, `V` or `VI`. With `n_bits`, rows
+        and queries for "hamming" or "jaccard" are the output of `numpy.packbits`, of so many bits.
     algorithm : {"auto", "kmeans", "kd_tree", "ball_tree", "brute"}, default="auto"
-        The engine. "auto" chooses from a sample of the rows.
+        The engine. "auto" chooses from a sample of the rows. Sparse rows and the last four metrics
+        have engines of their own, whatever this is.
     n_clusters : int, optional
         The number of k-means cells. It makes "auto" mean "kmeans".
     n_jobs : int, optional
@@ -149,13 +144,21 @@ class Index:
         return frozen(live_numbers(self._rows.snapshot.parts()))
 
     def query(
-        self, Q: Any, k: int, n_probe: int | None = None, recall: float | None = None
+        self,
+        Q: Any,
+        k: int,
+        n_probe: int | None = None,
+        recall: float | None = None,
+        *,
+        among: Any = None,
+        max_distance: Any = None,
+        partial: bool = False,
     ) -> tuple[Array, Array]:
         """Find the `k` nearest rows of each query.
 
         Parameters
         ----------
-        Q : array-like of shape (n_queries, n_columns), or None
+        Q : array-like or sparse matrix of shape (n_queries, n_columns), or None
             The queries. None queries with each row of `data`, and leaves that row out.
         k : int
             The number of neighbours.
@@ -163,6 +166,13 @@ class Index:
             Search approximately, in this many of the nearest k-means cells.
         recall : float in (0, 1], optional
             Search approximately, for this mean share of the true neighbours.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which rows may be neighbours. A mask has an entry for each row number ever given out.
+        max_distance : float, or array-like of shape (n_queries,), optional
+            Report no row beyond this distance. It implies `partial`.
+        partial : bool, default=False
+            Whether to pad a query that has fewer than `k` eligible rows, with infinity and -1. If
+            not, it raises a ValueError.
 
         Returns
         -------
@@ -171,30 +181,39 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        return self.nearest(Request(Q, self._n_jobs, None, None, n_probe, recall), k)
+        return self.nearest(
+            Request(
+                Q, self._n_jobs, None, None, n_probe, recall, "Q", among, max_distance, partial
+            ),
+            k,
+        )
 
-    def query_radius(self, Q: Any, radius: Any, sort: bool = True) -> tuple[Array, Array]:
+    def query_radius(
+        self, Q: Any, radius: Any, sort: bool = True, *, among: Any = None
+    ) -> tuple[Array, Array]:
         """Find the rows within `radius` of each query, the boundary included.
 
         Parameters
         ----------
-        Q : array-like of shape (n_queries, n_columns), or None
+        Q : array-like or sparse matrix of shape (n_queries, n_columns), or None
             The queries. None queries with each row of `data`, and leaves that row out.
         radius : float, or array-like of shape (n_queries,)
             The largest distance to report.
         sort : bool, default=True
             Whether to order each answer by (distance, row number). If not, it is by row number.
+        among : optional
+            As in `query`.
 
         Returns
         -------
         distances, rows : object arrays of shape (n_queries,)
             For each query, an array of distances and one of row numbers.
         """
-        distances, rows, offsets = self.query_radius_flat(Q, radius, sort)
+        distances, rows, offsets = self.query_radius_flat(Q, radius, sort, among=among)
         return split(distances, offsets), split(rows, offsets)
 
     def query_radius_flat(
-        self, Q: Any, radius: Any, sort: bool = True
+        self, Q: Any, radius: Any, sort: bool = True, *, among: Any = None
     ) -> tuple[Array, Array, Array]:
         """`query_radius` as the data, indices and indptr of a CSR matrix, which is faster.
 
@@ -203,14 +222,23 @@ class Index:
         distances, rows, offsets : arrays
             The answer to query `i` is at `offsets[i]:offsets[i + 1]` of `distances` and `rows`.
         """
-        return self.within(Request(Q, self._n_jobs), radius, sort)
+        return self.within(Request(Q, self._n_jobs, among=among), radius, sort)
+
+    def count_radius(self, Q: Any, radius: Any, *, among: Any = None) -> Array:
+        """Count the rows that `query_radius` would find, without storing them.
+
+        Returns
+        -------
+        int64 array of shape (n_queries,)
+        """
+        return self.count(Request(Q, self._n_jobs, among=among), radius)
 
     def add(self, X: Any) -> Array:
         """Add rows, in amortised constant time each. If any is refused, none is added.
 
         Parameters
         ----------
-        X : array-like of shape (n_new, n_columns)
+        X : array-like or sparse matrix of shape (n_new, n_columns)
             The rows. If the stored dtype cannot hold their values, it is widened.
 
         Returns
@@ -265,29 +293,17 @@ class Index:
 
     # The interface of the estimators, whose settings travel in each call.
 
-    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
+    def nearest(self, request: Request, k: int) -> Answer:
         """`query`, for a request."""
-        request = self._checked(request)
-        if request.n_probe is not None or request.recall is not None:
-            check_effort(self._rows.settings.algorithm, request.n_probe, request.recall)
-        if type(k) is not int or k < 1:
-            k = check_count(k, "k")
-        snapshot = self._rows.snapshot
-        if request.queries is None or request.own is not None or not snapshot.settled:
-            snapshot, request = self._rows.prepare(request, k)
-        _check_k(k, snapshot.size - _leaves_out(request), len(request.queries))
-        answer = snapshot.nearest(request, k)
-        if self._rows.metric.allows_nan:
-            answer[0][answer[0] == np.inf] = np.nan
-        return answer
+        return find_nearest(self._rows, self._checked(request), k)
 
     def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
         """`query_radius_flat`, for a request."""
-        snapshot, request = self._rows.prepare(self._checked(request), _USUAL_IN_RADIUS)
-        radii = checked_radii(radius, len(request.queries), self._rows.metric.is_signed)
-        if self._rows.metric.allows_nan:  # An unknown distance is infinite in the kernels.
-            radii = np.minimum(radii, np.finfo(np.float64).max)
-        return snapshot.within(request, radii, bool(sort))
+        return find_within(self._rows, self._checked(request), radius, bool(sort))
+
+    def count(self, request: Request, radius: Any) -> Array:
+        """`count_radius`, for a request."""
+        return count_within(self._rows, self._checked(request), radius)
 
     def with_rows(self, X: Any, n_jobs: int | None) -> Self:
         """A copy with the rows of `X` added, in amortised constant time a row."""
@@ -338,14 +354,3 @@ class Index:
         with reporting_damage(source):
             unpacked = unpack_index(archive.verify() if verify else archive)
             self._rows, self.n_jobs, self._columns = unpacked
-
-
-def _check_k(k: int, eligible: int, queries: int) -> None:
-    if k > eligible:
-        raise ValueError(f"k is {k}, but only {max(eligible, 0)} rows can be neighbours")
-    if k * queries > MOST_RESULTS:
-        check_result_size(k * queries, "k times the number of queries")
-
-
-def _leaves_out(request: Request) -> bool:
-    return request.own is not None and bool((request.own >= 0).any())

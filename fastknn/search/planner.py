@@ -62,16 +62,22 @@ def build_structure(
     rows: Rows, metric: Metric, settings: Settings, n_jobs: int | None
 ) -> Structure:
     """Plan and build the search over stored rows. Threads do not change the outcome."""
-    rng, rows = np.random.default_rng(settings.seed), fastest_form(rows, metric, n_jobs)
-    next_copy, distinct = find_duplicates(rows, rng), rows
+    rows = fastest_form(rows, metric, n_jobs)
+    return Structure(settings.seed, rows, *build_engine(rows, metric, settings, n_jobs))
+
+
+def build_engine(
+    rows: Rows, metric: Metric, settings: Settings, n_jobs: int | None
+) -> tuple[Array, Engine]:
+    """The links between equal rows, and the engine, for rows in the form that is searched."""
+    rng = np.random.default_rng(settings.seed)
+    next_copy = find_duplicates(rows, rng)
     if len(next_copy):
         lowest = lowest_copies(next_copy)
-        distinct = take(rows, lowest)
-    plan = _plan(BuildTask(distinct, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
-    engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(distinct, metric))
-    return Structure(
-        settings.seed, rows, next_copy, engine.renumbered(lowest) if len(next_copy) else engine
-    )
+        rows = take(rows, lowest)
+    plan = _plan(BuildTask(rows, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
+    engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(rows, metric))
+    return next_copy, engine.renumbered(lowest) if len(next_copy) else engine
 
 
 def _plan(task: BuildTask, algorithm: str) -> Plan | None:

@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastknn.runtime.arrays import Array
+from fastknn.search.rules import Rule
 
 Answer = tuple[Array, Array]  # Distances and rows, with a line for each query.
 
@@ -17,8 +20,14 @@ class Request(NamedTuple):
     n_probe: int | None = None
     recall: float | None = None
     name: str = "Q"  # What errors call the queries.
+    among: Any = None  # A mask, row numbers or a `Rule`. Below `Index`, only a rule.
+    max_distance: Any = None  # A number, or one for each query.
+    partial: bool = False  # Whether a query may get fewer than k rows.
 
     def part(self, chosen: Any) -> "Request":
         """The same request for some of the queries."""
         own = None if self.own is None else self.own[chosen]
-        return self._replace(queries=self.queries[chosen], own=own)
+        among = self.among.part(chosen) if isinstance(self.among, Rule) else self.among
+        farthest = self.max_distance[chosen] if np.ndim(self.max_distance) else self.max_distance
+        queries = None if self.queries is None else self.queries[chosen]
+        return self._replace(queries=queries, own=own, among=among, max_distance=farthest)

@@ -12,8 +12,11 @@ from fastknn.search.approximate import Approximator, CalibratedEffort
 from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, Structure, build_structure
 from fastknn.search.request import Answer, Request
+from fastknn.search.selection import Selection
 
 _LEAST_APPROXIMATED = 10_000  # A query of fewer cycles is not worth calibrating for.
+_LEAST_SHARE_APPROXIMATED = 1 / 8  # Rarer rows are gathered, and searched exactly, as quickly.
+_MOST_SELECTIONS = 2  # Each may hold another engine.
 
 
 class Searcher:
@@ -29,6 +32,7 @@ class Searcher:
         self._exact = BatchRunner(engine, self.source)
         # Made on first need. Threads that race make equal ones, so no lock can outlive a fork.
         self._approximator: Approximator | None = None
+        self._selections: list[Selection] = []  # The last used first.
         self.later_cells: Structure | None = None  # If the engine has no short cuts of its own.
 
     def describe(self) -> str:
@@ -39,21 +43,50 @@ class Searcher:
         return "; for approximate queries, ".join(f"{e.algorithm}, {e.describe()}" for e in engines)
 
     def nearest(self, request: Request, k: int) -> Answer:
-        """Distances and rows of the `k` nearest. At least `k` rows must be eligible."""
-        if not self.source.takes(request.queries):
-            return Searcher(self.rows, self.metric, None).nearest(request, k)
-        n_probe, recall, structure = request.n_probe, request.recall, self.structure
-        if structure and (n_probe or (recall and recall < 1 and self._repays_recall(structure, k))):
-            approximator = self.approximator(request.n_jobs)
-            if approximator and (answer := approximator.nearest(request, k)):
-                return answer
-        return self._exact.nearest(request, k)
+        """Distances and rows of the `k` nearest, padded with infinity and -1."""
+        if (request.n_probe or request.recall) and (answer := self._approximately(request, k)):
+            return answer
+        runner, request = self._route(request)
+        return runner.nearest(request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
+        runner, request = self._route(request)
+        return runner.within(request, radii, sort)
+
+    def count(self, request: Request, radii: Array) -> Array:
+        """How many rows lie within each query's radius."""
+        runner, request = self._route(request)
+        return runner.count(request, radii)
+
+    def _route(self, request: Request) -> tuple[BatchRunner, Request]:
+        """The exact search that suits a request best, and the request to give it."""
         if not self.source.takes(request.queries):
-            return Searcher(self.rows, self.metric, None).within(request, radii, sort)
-        return self._exact.within(request, radii, sort)
+            return Searcher(self.rows, self.metric, None)._route(request)
+        if (request.alive is None and request.among is None) or self.structure is None:
+            return self._exact, request
+        return self._selection(self.structure, request).route(request)
+
+    def _selection(self, structure: Structure, request: Request) -> Selection:
+        kept = self._selections
+        selection = next((each for each in kept if each.serves(request)), None)
+        selection = selection or Selection(structure.engine, self._exact, request, structure.seed)
+        self._selections = [selection, *(each for each in kept if each is not selection)][
+            :_MOST_SELECTIONS
+        ]
+        return selection
+
+    def _approximately(self, request: Request, k: int) -> Answer | None:
+        """None where the search should be exact."""
+        structure, recall = self.structure, request.recall
+        if not structure or (recall and not (recall < 1 and self._repays_recall(structure, k))):
+            return None
+        if request.alive is not None or request.among is not None:
+            eligible = self._selection(structure, request).mean_eligible(request)
+            if eligible < _LEAST_SHARE_APPROXIMATED * len(self.rows):
+                return None
+        approximator = self.approximator(request.n_jobs)
+        return approximator.nearest(request, k) if approximator else None
 
     def _repays_recall(self, structure: Structure, k: int) -> bool:
         engine = structure.engine

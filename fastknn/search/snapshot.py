@@ -11,9 +11,10 @@ import numpy as np
 
 from fastknn.core.rows import Rows, SparseRows, empty_like, rows_in_piece, take
 from fastknn.core.select import select_nearest
+from fastknn.core.topk import NO_ROW
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_result_size
-from fastknn.search.request import Request
+from fastknn.search.request import Answer, Request
 from fastknn.search.searcher import Searcher
 from fastknn.search.storage.cache import flatten
 
@@ -31,6 +32,29 @@ class Part(NamedTuple):
         if not isinstance(self.numbers, range):
             return self.numbers[positions]
         return positions + self.numbers.start if self.numbers.start else positions
+
+    def restricted(self, request: Request) -> Request:
+        """A request whose mask and keys go by row number, as one for this part's positions."""
+        alive, rule = request.alive, request.among
+        if alive is not None:
+            alive = (
+                self._by_position(alive)
+                if self.alive is None
+                else self._by_position(alive) & self.alive
+            )
+        if rule is not None:
+            rule = rule.replaced(row_ranks=self._by_position(rule.row_ranks))
+        return request._replace(alive=self.alive if alive is None else alive, among=rule)
+
+    def _by_position(self, by_number: Array) -> Array:
+        numbers = self.numbers
+        if len(numbers) == len(by_number):
+            return by_number
+        return (
+            by_number[numbers.start : numbers.stop]
+            if isinstance(numbers, range)
+            else by_number[numbers]
+        )
 
     def without(self, numbers: Array) -> "Part":
         """This part less those of the distinct `numbers` that it holds."""
@@ -141,38 +165,49 @@ class Snapshot(NamedTuple):
         tail = self.tail._replace(removed=np.concatenate([self.tail.removed, in_tail]))
         return Snapshot(indexed, tail, self.end, size, self.replan_at - len(numbers), False)
 
-    def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
+    def nearest(self, request: Request, k: int) -> Answer:
         """As `Searcher.nearest`, with row numbers. Only the main part is searched approximately."""
         main = self.indexed[0]
-        if self.settled:
-            answer = main.searcher.nearest(request, k)
-            return answer if self.size == self.end else (answer[0], main.numbered(answer[1]))
-        distances, rows = [], []
-        for part in self.parts():
-            if part.size:
-                masked = request._replace(alive=part.alive)
-                if part is not main:
-                    masked = masked._replace(n_probe=None, recall=None)
-                found, positions = part.searcher.nearest(masked, min(k, part.size))
-                distances.append(found)
-                rows.append(part.numbered(positions))
-        if len(rows) == 1:
-            return distances[0], rows[0]
-        return select_nearest(
-            np.concatenate(distances, axis=1), np.concatenate(rows, axis=1), k, request.n_jobs
-        )
+        if self.settled and k <= self.size == self.end:  # Positions are numbers.
+            return main.searcher.nearest(request, k)
+        count, distances, rows = len(request.queries), [], []
+        for part in self._filled_parts(request):
+            restricted = part.restricted(request)
+            if part is not main:
+                restricted = restricted._replace(n_probe=None, recall=None)
+            found, positions = part.searcher.nearest(restricted, min(k, part.size))
+            distances.append(found)
+            rows.append(np.where(positions < 0, NO_ROW, part.numbered(positions)))
+        if k > self.size:
+            distances.append(np.full((count, k - self.size), np.inf))
+            rows.append(np.full((count, k - self.size), NO_ROW))
+        answer = distances[-1], rows[-1]
+        if len(rows) > 1:
+            answer = select_nearest(np.hstack(distances), np.hstack(rows), k, request.n_jobs)
+        answer[1][answer[1] == NO_ROW] = -1
+        return answer
+
+    def count_within(self, request: Request, radii: Array) -> Array:
+        """As `Searcher.count`."""
+        parts = self._filled_parts(request)
+        counts = (part.searcher.count(part.restricted(request), radii) for part in parts)
+        return sum(counts, np.zeros(len(radii), np.int64))
+
+    def _filled_parts(self, request: Request) -> list[Part]:
+        if not self.size:  # No search will check the queries.
+            self.indexed[0].searcher.metric.check_rows(request.queries, request.name)
+        return [part for part in (self.indexed if self.settled else self.parts()) if part.size]
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """As `Searcher.within`, with row numbers."""
         answers = []
-        for part in self.parts():
-            if part.size:
-                masked = request._replace(alive=part.alive)
-                distances, positions, offsets = part.searcher.within(masked, radii, sort)
-                answers.append((distances, part.numbered(positions), offsets))
-                check_result_size(sum(len(answer[0]) for answer in answers), "radius")
+        for part in self._filled_parts(request):
+            distances, positions, offsets = part.searcher.within(
+                part.restricted(request), radii, sort
+            )
+            answers.append((distances, part.numbered(positions), offsets))
+            check_result_size(sum(len(answer[0]) for answer in answers), "radius")
         if not answers:
-            self.indexed[0].searcher.metric.check_rows(request.queries, request.name)
             return np.empty(0), np.empty(0, np.int64), np.zeros(len(radii) + 1, np.int64)
         return answers[0] if len(answers) == 1 else _merge_within(answers, sort)
 

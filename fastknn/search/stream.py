@@ -42,13 +42,20 @@ class QueryStream:
         self._seen += count
         if self.runner is not None or self._seen <= 0 or not count:
             return None
+        if self._sample and type(self._sample[0].among) is not type(request.among):
+            self._sample, self._seen = [], count  # A sample has one kind of rule.
         self._sample.append(request.part(np.arange(count)))  # A copy.
         if self._seen < self._size:
             return None
         parts, self._sample, self._seen = self._sample or [request], [], 0
         queries = np.concatenate([part.queries for part in parts], dtype=np.float64)
         own = [np.full(len(p.queries), -1) if p.own is None else p.own for p in parts]
-        return request._replace(queries=queries, own=np.concatenate(own))
+        rule = request.among
+        if rule is not None:
+            rule = rule.replaced(query_ranks=np.concatenate([p.among.query_ranks for p in parts]))
+        return request._replace(
+            queries=queries, own=np.concatenate(own), among=rule, max_distance=None
+        )
 
     def start(self, effort: float | None) -> None:
         """Search with a newly calibrated `effort`, or exactly for a while if there is none."""

@@ -37,6 +37,7 @@ class Batch(Record):
     allowed: Array1[np.float32]  # For each query, the highest cell bound that this round visits.
     visitors: Shortlist  # The queries that visit the current cell.
     picks: Array1[np.int32]  # The ids of the last run.
+    cell_keys: Array2[np.int32]  # The least and the greatest key in each cell. Optional.
     done: Counter = 0  # Visits to cells, and then answers.
     work: Counter = 0
 

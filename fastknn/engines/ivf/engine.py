@@ -1,14 +1,16 @@
 """The engine that scans cells."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastknn.core.source import Source
-from fastknn.engines.ivf.approximate import CellApproximations
+from fastknn.engines.ivf.approximate import CellApproximations, Shortcut
 from fastknn.engines.ivf.cells import Cells
 from fastknn.engines.ivf.workspace import ScanWorkspace, largest_scan_batch, scan_cycles
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.simd.vector import TILE_ROWS
 
 
 class IvfEngine(NamedTuple):
@@ -40,6 +42,11 @@ class IvfEngine(NamedTuple):
     def approximations(self) -> CellApproximations | None:
         quantiser = self.cells.quantiser
         return None if quantiser is None else CellApproximations(self.cells, quantiser)
+
+    def pruned_by(self, least: Array, greatest: Array) -> Shortcut:
+        ids, starts = self.cells.panel.ids.ravel(), self.cells.panel.first_block[:-1] * TILE_ROWS
+        bounds = np.minimum.reduceat(least[ids], starts), np.maximum.reduceat(greatest[ids], starts)
+        return Shortcut(self.cells, partial(ScanWorkspace, cell_keys=np.column_stack(bounds)))
 
     def query_cycles(self) -> float:
         return scan_cycles(self.cells)

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import numpy as np
 
-from fastknn.core.collector import Collector, begin, first_eligible
-from fastknn.core.shortlist import Shortlist, keep_between, kth_bound, push
+from fastknn.core.collector import begin, keep_eligible, selects_rows
+from fastknn.core.shortlist import keep_between, kth_bound, push
 from fastknn.engines.ivf.batch import RUN, Batch
 from fastknn.engines.ivf.candidates import Candidates, narrow, refine, release
 from fastknn.runtime.arrays import Array, Array1
@@ -50,16 +50,6 @@ class Estimates(Record):
         count = refine(candidates, collector, query, batch.picks, checked)
         narrow(candidates, collector, query)  # Fewer rows give a closer k-th.
         return release(candidates, query, batch.picks, count), checked - count
-
-
-@helper
-def _eligible_only(collector: Collector, query: int, found: Shortlist, start: int, end: int) -> int:
-    to = start
-    for at in range(start, end):
-        put(found.values, to, item(found.values, at))
-        put(found.ids, to, item(found.ids, at))
-        to += first_eligible(collector, query, np.int64(item(found.ids, at))) >= 0
-    return to
 
 
 @helper
@@ -104,8 +94,8 @@ def _nominate(
     state, waiting = estimates.states[query], candidates.states[query]
     margin = estimates.margin * (item(estimates.rests, query) + estimates.blur * square)
     k, room = collector.k, candidates.room - 8
-    if len(collector.own) or len(collector.alive):
-        end = _eligible_only(collector, query, passed, start, end)
+    if len(collector.own) or selects_rows(collector):
+        end = keep_eligible(collector, query, passed, start, end)
     if end - start > 4 * k:
         cut = kth_bound(passed.values, start, end, k) + margin
         end = keep_between(passed, start, end, -np.inf, cut, start)

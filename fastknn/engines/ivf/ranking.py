@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastknn.core.collector import offer
+from fastknn.core.collector import keep_eligible, offer, selects_rows
 from fastknn.core.shortlist import keep_between, kth_bound
 from fastknn.engines.ivf.batch import PICKS, RUN, Batch, tile_limit
 from fastknn.engines.ivf.candidates import refine, release
@@ -24,6 +24,8 @@ class Bounds(Record):
         passed, share, checked = batch.tile.passed, batch.collector.k, 0
         query = np.int64(item(batch.visitors.ids, first + line))
         start, end = line * RUN, item(batch.tile.ends, line)
+        if end > start and selects_rows(batch.collector):
+            end = keep_eligible(batch.collector, query, passed, start, end)
         while end > start:
             cut = kth_bound(passed.values, start, end, share) if end - start > 2 * share else np.inf
             chosen = keep_between(passed, start, end, -np.inf, cut, PICKS) - PICKS

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.codecs.codec import SLAB_BLOCKS
-from fastknn.core.collector import begin, finish
+from fastknn.core.collector import begin, finish, keys_for
+from fastknn.core.keys import may_pass
 from fastknn.core.shortlist import NO_LIMIT, push
 from fastknn.engines.ivf.batch import RUN, Batch, tile_limit
 from fastknn.engines.ivf.estimates import Estimates
@@ -54,7 +55,11 @@ def _gather(batch: Batch, cell: int) -> int:
     for number in range(listed):  # Prune radii may have shrunk since the round began.
         query = item(visitors.ids, number)
         put(visitors.ids, count, query)
-        count += item(visitors.values, number) <= share * states[query].prune_radius
+        visits = item(visitors.values, number) <= share * states[query].prune_radius
+        if len(batch.cell_keys):
+            least, greatest = item(batch.cell_keys, 2 * cell), item(batch.cell_keys, 2 * cell + 1)
+            visits &= may_pass(keys_for(batch.collector, np.int64(query)), least, greatest)
+        count += visits
     queries = batch.tile.queries
     origin = line_of(batch.tile.panel.origins, cell, queries.columns)
     batch.encode(queries, origin, batch.points, visitors.ids, count)

@@ -25,7 +25,7 @@ from fastknn.engines.ivf.refine_codes import (
 )
 from fastknn.engines.ivf.routing import bound_by_quantiser, find_homes
 from fastknn.engines.ivf.scan import scan_cells
-from fastknn.runtime.arrays import padded
+from fastknn.runtime.arrays import Array, padded
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
@@ -34,6 +34,7 @@ _EARLY_ROUNDS = (
     0.1,
 )  # Shares of the prune radius. A last round takes all cells that are left.
 _SCRATCH_BYTES = 2**26
+_NO_KEYS, _L2_GAPS = np.empty((0, 2), np.int32), L2Gaps()
 
 
 def largest_scan_batch(cells: Cells, k: int) -> int:
@@ -57,7 +58,13 @@ class ScanWorkspace:
     """Exact, unless it keeps to cells within a `share` of the prune radius."""
 
     def __init__(
-        self, cells: Cells, source: Source, n_queries: int, most_k: int, share: float = 1.0
+        self,
+        cells: Cells,
+        source: Source,
+        n_queries: int,
+        most_k: int,
+        share: float = 1.0,
+        cell_keys: Array = _NO_KEYS,
     ) -> None:
         self._cells, space, prefix = cells, cells.space, cells.prefix
         self.collector = source.collector(cells.margins, n_queries, most_k)
@@ -93,6 +100,7 @@ class ScanWorkspace:
             rounds=share * np.array(self._rounds()),
             allowed=np.full(padded(n_queries, 8), np.nan, np.float32),
             visitors=new_shortlist(n_queries + SPARE),
+            cell_keys=cell_keys,
             picks=tile.passed.ids[PICKS:],
         )
         if cells.quantiser is not None:
@@ -159,6 +167,3 @@ class ScanWorkspace:
     def _prepare_ranking(self) -> None:
         self._candidates.rank = rank = rows_for_bound(self.collector)
         self._candidates.room = self._room(rank)
-
-
-_L2_GAPS = L2Gaps()

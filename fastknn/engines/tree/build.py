@@ -25,6 +25,7 @@ INNER = -1  # The size of a child that is a node, not a leaf.
 
 class Tree(Record):
     children: Array3[np.int32]  # (node, FAN_OUT, 2): a leaf's start and size, or a node and INNER.
+    sizes: Array2[np.int32]  # (node, FAN_OUT): the points below each child.
     bounds: Array4[np.float32]  # (node, column, 2, FAN_OUT)
     columns: Array2[np.float32]  # The points by column, in leaf order. Padded.
     ids: Array1[np.int32]
@@ -110,7 +111,10 @@ def split_nodes(
                 _copy_run(back, front, start, count)
 
 
-def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> Tree:
+def build_tree(
+    rows: Array, space: Space, shape: Shape, n_jobs: int | None, root_sizes: Array | None = None
+) -> Tree:
+    """One tree; or a forest, whose first nodes are roots over so many consecutive rows each."""
     count, width = len(rows), space.width
     norm = space.metric.norm if shape.bounds_by_norm else L2()
     # An odd number of cache lines keeps the columns of a leaf in different cache sets.
@@ -127,8 +131,11 @@ def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> T
         split_nodes(shape, norm, level, span.start, span.stop, np.empty(width, np.float32))
 
     run_spans(enter, count, 4 * (width + 1), n_jobs)
-    runs, nodes = np.array([[0, count, 0]], np.int32), 1
-    children, bounds = [], []
+    runs = np.array([[0, count, 0]], np.int32)
+    if root_sizes is not None:
+        starts = np.cumsum(root_sizes) - root_sizes
+        runs = np.column_stack([starts, root_sizes, 0 * starts]).astype(np.int32)
+    nodes, children, sizes, bounds = len(runs), [], [], []
     while len(runs):
         children.append(np.zeros((len(runs), FAN_OUT, 3), np.int32))
         bounds.append(np.zeros((len(runs), width, 2, FAN_OUT), np.float32))
@@ -136,12 +143,14 @@ def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> T
         work = 3 * (width + 2) * int(runs[:, 1].sum()) / len(runs)
         run_spans(partial(split, level), len(runs), work, n_jobs)
         made = level.children.reshape(-1, 3)
+        sizes.append(level.children[:, :, 1].copy())
         inner = np.flatnonzero(made[:, 1] > LEAF_SIZE)
         runs = made[inner]
         made[inner, 0], made[inner, 1] = np.arange(nodes, nodes + len(inner)), INNER
         nodes += len(inner)
     return Tree(
         children=np.concatenate([level[:, :, :2] for level in children]),
+        sizes=np.concatenate(sizes),
         bounds=np.concatenate(bounds, out=aligned((nodes, width, 2, FAN_OUT))),
         columns=front[:width],
         ids=front[width].view(np.int32),

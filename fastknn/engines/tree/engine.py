@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastknn.core.collector import COUNT
+from fastknn.core.keys import RowKeys
 from fastknn.core.norms import L1, L2
+from fastknn.core.rows import Rows, take
 from fastknn.core.shortlist import new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import Space
@@ -13,6 +16,8 @@ from fastknn.engines.costs import COSTS, TYPICAL_K, Work
 from fastknn.engines.engine import BuildTask, Plan
 from fastknn.engines.survey import Survey
 from fastknn.engines.tree.build import LEAF_SIZE, Tree, build_tree
+from fastknn.engines.tree.count import count_in_tree
+from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.engines.tree.walk import Walk, find_leaves, shortlist_size, walk_tree
 from fastknn.runtime.arrays import Array
@@ -44,6 +49,7 @@ class TreeEngine(NamedTuple):
     space: Space
     shape: Shape
     tree: Tree
+    key_bounds: KeyBounds = KeyBounds()
 
     @property
     def algorithm(self) -> str:
@@ -62,6 +68,16 @@ class TreeEngine(NamedTuple):
     def approximations(self) -> None:
         return None
 
+    def pruned_by(self, least: Array, greatest: Array) -> "TreeEngine":
+        return self._replace(key_bounds=key_bounds(self.tree, least, greatest))
+
+    def by_group(self, rows: Rows, keys: RowKeys, n_jobs: int | None) -> "TreeEngine":
+        order, sizes = keys.order(), np.diff(keys.starts)
+        root_sizes = np.concatenate([[0], sizes[sizes > 0]])
+        forest = build_tree(take(rows, order), self.space, self.shape, n_jobs, root_sizes)
+        roots = np.where(sizes > 0, np.cumsum(sizes > 0), 0).astype(np.int32)
+        return TreeEngine(self.space, self.shape, forest, KeyBounds(roots=roots)).renumbered(order)
+
     def point_cycles(self) -> float:
         """For each point that a walk looks at."""
         return COSTS.leaf_rows + self.space.width * COSTS.leaf_values
@@ -79,16 +95,17 @@ class TreeEngine(NamedTuple):
 
 class TreeWorkspace:
     def __init__(self, engine: TreeEngine, source: Source, n_queries: int, most_k: int) -> None:
-        self._space, self._shape, tree = engine
+        self._space, self._shape, tree, bounds = engine
         self._norm, self._point_cycles = self._space.metric.norm, engine.point_cycles()
         self._points = np.empty((n_queries, self._space.width), np.float32)
         self.collector = source.collector(self._space.margins, 1, most_k)
         self._walk = Walk(
             tree=tree,
+            key_bounds=bounds,
             collector=self.collector,
             points=self._points,
             order=np.arange(n_queries),
-            keys=np.empty(tree.depth * FAN_OUT, np.int32),
+            codes=np.empty(tree.depth * FAN_OUT, np.int32),
             nodes=np.empty(tree.depth, np.int32),
             shortlist=new_shortlist(shortlist_size(most_k)),
             budget=int(TASK_WORK / self._point_cycles / source.metric.slowness),
@@ -100,11 +117,25 @@ class TreeWorkspace:
         if len(points) >= _LEAST_ORDERED:
             self._order_by_leaf()
         walk.done = walk.work = 0
-        while walk_tree(self._shape, self._norm, walk):
-            checkpoint()
+        if self.collector.goal == COUNT and self._counts_whole_nodes():
+            stand_ins = self._space.stand_ins(self.collector.radii)
+            while count_in_tree(self._shape, self._norm, walk, stand_ins):
+                checkpoint()
+        else:
+            while walk_tree(self._shape, self._norm, walk):
+                checkpoint()
         return int(walk.work * self._point_cycles)
 
+    def _counts_whole_nodes(self) -> bool:
+        """Whether each point that looks near enough is one eligible row that is."""
+        collector = self.collector
+        exceptions = collector.own, collector.alive, collector.next_copy, collector.row_keys
+        return collector.is_tight and not any(map(len, exceptions))
+
     def _order_by_leaf(self) -> None:
+        if len(self._walk.key_bounds.roots):  # Each tree of a forest is small.
+            self._walk.order = np.argsort(self.collector.query_keys)
+            return
         tree, places = self._walk.tree, np.empty(len(self._points), np.uint16)
         shift = max(len(tree.ids).bit_length() - 16, 0)
         find_leaves(self._shape, L2(), tree, self._points, shift, places)

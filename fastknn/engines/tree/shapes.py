@@ -22,7 +22,7 @@ from fastknn.runtime.simd.lanes import (
     zeros8,
 )
 from fastknn.runtime.simd.memory import item, load8, put
-from fastknn.runtime.simd.vector import add_product, maximum, minimum, where
+from fastknn.runtime.simd.vector import absolute, add_product, maximum, minimum, where
 
 FAN_OUT = 8
 
@@ -82,6 +82,10 @@ class Shape(Record):
         """For each child, a lower bound on the norm's power from the point to its rows."""
         raise NotImplementedError
 
+    def powers_to_farthest(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+        """The same, but an upper bound."""
+        raise NotImplementedError
+
 
 class Boxes(Shape):
     """Axis cuts. A child is bounded by the lowest and highest value of each column."""
@@ -111,6 +115,14 @@ class Boxes(Shape):
             value, at = item(point, j), (node * len(point) + j) * 2 * FAN_OUT
             below, above = load8(bounds, at) - value, load8(bounds, at + FAN_OUT) - value
             powers = accumulate(norm, powers, maximum(maximum(below, zeros8() - above), 0))
+        return powers
+
+    def powers_to_farthest(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+        powers = zeros8()
+        for j in range(len(point)):
+            value, at = item(point, j), (node * len(point) + j) * 2 * FAN_OUT
+            below, above = load8(bounds, at) - value, load8(bounds, at + FAN_OUT) - value
+            powers = accumulate(norm, powers, maximum(absolute(below), absolute(above)))
         return powers
 
 
@@ -172,11 +184,19 @@ class Balls(Shape):
             to_length(norm, lane_max(farthest)) * (1 + 2 * (width + 8) * ROUNDING),
         )
 
-    def powers_to_children(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+    def lengths_to_centres(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+        """And the children's radii."""
         powers, start = zeros8(), node * len(point) * 2 * FAN_OUT
         for j in range(len(point)):
             powers = accumulate(
                 norm, powers, load8(bounds, start + j * 2 * FAN_OUT) - item(point, j)
             )
-        outside = to_length(norm, powers) - load8(bounds, start + FAN_OUT)
-        return to_power(norm, maximum(outside, 0))
+        return to_length(norm, powers), load8(bounds, start + FAN_OUT)
+
+    def powers_to_children(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+        lengths, radii = self.lengths_to_centres(norm, bounds, node, point)
+        return to_power(norm, maximum(lengths - radii, 0))
+
+    def powers_to_farthest(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+        lengths, radii = self.lengths_to_centres(norm, bounds, node, point)
+        return to_power(norm, lengths + radii)

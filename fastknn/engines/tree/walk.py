@@ -8,21 +8,26 @@ from fastknn.core.collector import (
     Collector,
     begin,
     finish,
+    keep_eligible,
+    keys_for,
     offer,
     prefetch_query,
     prefetch_rows,
     rows_for_bound,
+    selects_rows,
     tighten_bound,
 )
+from fastknn.core.keys import may_pass
 from fastknn.core.norms import Norm, accumulate, to_length, to_power
 from fastknn.core.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
 from fastknn.engines.tree.build import INNER, LEAF_SIZE, Tree
+from fastknn.engines.tree.key_bounds import KeyBounds
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bits, lane, lane_min, lane_numbers, zeros8
-from fastknn.runtime.simd.memory import item, line_of, load8, prefetch, put, store
+from fastknn.runtime.simd.memory import item, line_of, load8, load16, prefetch, put, store
 from fastknn.runtime.simd.vector import reinterpret, where
 
 _VISITED = 2**31 - 1
@@ -33,10 +38,11 @@ class Walk(Record):
     """The queries on their way through a tree."""
 
     tree: Tree
+    key_bounds: KeyBounds
     collector: Collector
     points: Array2[np.float32]
     order: Array1[np.int64]  # In which to answer them.
-    keys: Array1[np.int32]  # For each depth, the children's bounds,
+    codes: Array1[np.int32]  # For each depth, the children's bounds,
     nodes: Array1[np.int32]  # and the node that they belong to.
     shortlist: Shortlist
     budget: int  # Of one call, in points looked at.
@@ -50,15 +56,35 @@ def shortlist_size(most_k: int) -> int:
 
 
 @helper
-def _child_keys(shape: Shape, norm: Norm, tree: Tree, node: int, point: Array) -> Any:
+def _child_codes(shape: Shape, norm: Norm, tree: Tree, node: int, point: Array) -> Any:
     """Each child's bound, rounded down, as an integer that ends in the child's number."""
     powers = shape.powers_to_children(norm, tree.bounds, node, point)
     return (reinterpret(powers, np.int32) & (_VISITED & -FAN_OUT)) | lane_numbers()
 
 
 @helper
-def _key_of(limit: float) -> int:
-    """The highest key that is within `limit`."""
+def _eligible_children(
+    shape: Shape, norm: Norm, walk: Walk, node: int, query: int, point: Array
+) -> Any:
+    """`_child_codes`, with those children marked as visited that hold no eligible key."""
+    codes, bounds = _child_codes(shape, norm, walk.tree, node, point), walk.key_bounds
+    if not len(bounds.least):
+        return codes
+    least, greatest = load8(bounds.least, node * FAN_OUT), load8(bounds.greatest, node * FAN_OUT)
+    return where(may_pass(keys_for(walk.collector, query), least, greatest), codes, _VISITED)
+
+
+@helper
+def point_length(norm: Norm, point: Array) -> Any:
+    power = np.float32(0)
+    for j in range(len(point)):
+        power = accumulate(norm, power, item(point, j))
+    return to_length(norm, power)
+
+
+@helper
+def _code_of(limit: float) -> int:
+    """The highest code that is within `limit`."""
     return lane(reinterpret(zeros8() + limit, np.int32), 0) | (FAN_OUT - 1)
 
 
@@ -70,25 +96,31 @@ def find_leaves(
     for query in range(len(points)):
         first, size, point = 0, INNER, line_of(points, query, points.shape[1])
         while size == INNER:
-            child = lane_min(_child_keys(shape, norm, tree, first, point)) & (FAN_OUT - 1)
+            child = lane_min(_child_codes(shape, norm, tree, first, point)) & (FAN_OUT - 1)
             at = (first * FAN_OUT + child) * 2
             first, size = item(tree.children, at), item(tree.children, at + 1)
         put(out, query, first >> shift)
 
 
 @helper
-def _scan_leaf(
-    norm: Norm, walk: Walk, start: int, stop: int, point: Array, limit: float, end: int
+def scan_leaf(
+    norm: Norm, walk: Walk, start: int, stop: int, query: int, point: Array, limit: float, end: int
 ) -> int:
     """Add the leaf's points within `limit` to the shortlist's `end`, and return its new end."""
     columns, ids, shortlist = walk.tree.columns, walk.tree.ids, walk.shortlist
-    stride = columns.shape[1]
+    stride, bounds = columns.shape[1], walk.key_bounds
     for at in range(start, stop, 16):
         left = right = zeros8()
         for j in range(len(point)):
             left = accumulate(norm, left, load8(columns, j * stride + at) - item(point, j))
             right = accumulate(norm, right, load8(columns, j * stride + at + 8) - item(point, j))
         chosen = (bits(left <= limit) | bits(right <= limit) << 8) & ((1 << min(stop - at, 16)) - 1)
+        if len(bounds.least):
+            least, greatest = (
+                load16(bounds.least_of_points, at),
+                load16(bounds.greatest_of_points, at),
+            )
+            chosen &= bits(may_pass(keys_for(walk.collector, query), least, greatest))
         end = push(shortlist, end, left, load8(ids, at), chosen & 0xFF)
         end = push(shortlist, end, right, load8(ids, at + 8), chosen >> 8)
     return end
@@ -98,11 +130,9 @@ def _scan_leaf(
 def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
     """Answer one query, and return the work done."""
     tree, collector, shortlist = walk.tree, walk.collector, walk.shortlist
-    point, power = line_of(walk.points, query, walk.points.shape[1]), np.float32(0)
-    for j in range(len(point)):
-        power = accumulate(norm, power, item(point, j))
+    point = line_of(walk.points, query, walk.points.shape[1])
     length, state, rank = (
-        to_length(norm, power),
+        point_length(norm, point),
         collector.lists.states[0],
         rows_for_bound(collector),
     )
@@ -110,26 +140,34 @@ def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
     room = 2 * rank + LEAF_SIZE if rank else min(collector.k // 2, _MOST_UNBOUNDED)
     begin(collector, 0, query, length)
     limit = min(to_power(norm, state.prune_radius), NO_LIMIT)
-    depth, node, keys = 0, 0, _child_keys(shape, norm, tree, 0, point)
+    roots = walk.key_bounds.roots
+    node = np.int64(item(roots, item(collector.query_keys, query))) if len(roots) else 0
+    depth, codes = 0, _eligible_children(shape, norm, walk, node, query, point)
     count, checked, work = 0, 0, 0
     while depth >= 0:
-        key = lane_min(keys)
-        if key > _key_of(limit):
+        code = lane_min(codes)
+        if code > _code_of(limit):
             depth -= 1
             if depth >= 0:
-                node, keys = item(walk.nodes, depth), load8(walk.keys, depth * FAN_OUT)
+                node, codes = item(walk.nodes, depth), load8(walk.codes, depth * FAN_OUT)
                 continue
         else:
-            keys = where(keys == key, _VISITED, keys)
-            at = (node * FAN_OUT + (key & (FAN_OUT - 1))) * 2
+            codes = where(codes == code, _VISITED, codes)
+            at = (node * FAN_OUT + (code & (FAN_OUT - 1))) * 2
             first, size = item(tree.children, at), item(tree.children, at + 1)
             if size == INNER:
                 put(walk.nodes, depth, node)
-                store(walk.keys, depth * FAN_OUT, keys)
-                depth, node, keys = depth + 1, first, _child_keys(shape, norm, tree, first, point)
+                store(walk.codes, depth * FAN_OUT, codes)
+                depth, node = depth + 1, np.int64(first)
+                codes = _eligible_children(shape, norm, walk, node, query, point)
                 work += 4 * FAN_OUT
                 continue
-            count = _scan_leaf(norm, walk, first, first + size, point, limit, count)
+            before, count = (
+                count,
+                scan_leaf(norm, walk, first, first + size, query, point, limit, count),
+            )
+            if count > before and selects_rows(collector):
+                count = keep_eligible(collector, query, shortlist, before, count)
             work += size
             if count <= checked + checked // 4:
                 continue

@@ -6,7 +6,7 @@ summed by carry-save adders (Harley and Seal), at two instructions for each set 
 
 from typing import Any
 
-from fastknn.engines.bits.logic import PLANE_WORDS, filled, majority, parity
+from fastknn.engines.bits.logic import PLANE_WORDS, filled, full_add
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.lanes import bit_count, lane
@@ -17,12 +17,6 @@ DIGIT_WORDS = 33 * PLANE_WORDS
 
 
 @helper
-def _add(a: Any, b: Any, c: Any) -> tuple[Any, Any]:
-    """The carry and the sum."""
-    return majority(a, b, c), parity(a, b, c)
-
-
-@helper
 def _plane(block: Array, offsets: Array, at: int) -> Any:
     return load8(block, item(offsets, at))
 
@@ -30,24 +24,44 @@ def _plane(block: Array, offsets: Array, at: int) -> Any:
 @helper
 def _add_eight(block: Array, offsets: Array, at: int, ones: Any, twos: Any, fours: Any) -> Any:
     # The running sum comes in last, so that one call need not wait for the one before.
-    a, odd = _add(
+    a, odd = full_add(
         _plane(block, offsets, at), _plane(block, offsets, at + 1), _plane(block, offsets, at + 2)
     )
-    b, odd = _add(odd, _plane(block, offsets, at + 3), _plane(block, offsets, at + 4))
-    first, twos = _add(a, b, twos)
-    a, odd = _add(odd, _plane(block, offsets, at + 5), _plane(block, offsets, at + 6))
-    b, ones = _add(odd, _plane(block, offsets, at + 7), ones)
-    second, twos = _add(a, b, twos)
-    eights, fours = _add(first, second, fours)
+    b, odd = full_add(odd, _plane(block, offsets, at + 3), _plane(block, offsets, at + 4))
+    first, twos = full_add(a, b, twos)
+    a, odd = full_add(odd, _plane(block, offsets, at + 5), _plane(block, offsets, at + 6))
+    b, ones = full_add(odd, _plane(block, offsets, at + 7), ones)
+    second, twos = full_add(a, b, twos)
+    eights, fours = full_add(first, second, fours)
     return eights, ones, twos, fours
 
 
 @helper
-def count_shared(
-    block: Array, offsets: Array, start: int, groups: int, carries: Array, digits: Array
-) -> int:
-    """Sum the planes at some `groups` of `offsets` from `start`. Return the number of digits.
+def _compare(passed: Any, digit: Any, needed: int, place: int) -> Any:
+    """Carry on `count >= needed` from the lower places to this one."""
+    is_zero = filled((needed >> place & 1) - 1)
+    return (digit & is_zero) | ((digit | is_zero) & passed)
 
+
+@helper
+def _write(digits: Array, place: int, digit: Any, passed: Any, needed: int) -> Any:
+    store(digits, place * PLANE_WORDS, digit)
+    return _compare(passed, digit, needed, place)
+
+
+@helper
+def count_shared(
+    block: Array,
+    offsets: Array,
+    start: int,
+    groups: int,
+    carries: Array,
+    digits: Array,
+    needed: int,
+) -> tuple[int, Any]:
+    """Sum the planes at some `groups` of `offsets` from `start`, which are `needed` or more.
+
+    Return the number of digits, and the plane of the rows whose count is at least `needed`.
     `carries` is scratch space for a plane more than there are groups.
     """
     ones = twos = fours = eights = filled(0)
@@ -55,23 +69,23 @@ def count_shared(
         at = start + group * GROUP
         first, ones, twos, fours = _add_eight(block, offsets, at, ones, twos, fours)
         second, ones, twos, fours = _add_eight(block, offsets, at + 8, ones, twos, fours)
-        sixteens, eights = _add(first, second, eights)
+        sixteens, eights = full_add(first, second, eights)
         store(carries, group * PLANE_WORDS, sixteens)
-    store(digits, 0, ones)
-    store(digits, PLANE_WORDS, twos)
-    store(digits, 2 * PLANE_WORDS, fours)
-    store(digits, 3 * PLANE_WORDS, eights)
+    passed = _write(digits, 0, ones, filled(-1), needed)
+    passed = _write(digits, 1, twos, passed, needed)
+    passed = _write(digits, 2, fours, passed, needed)
+    passed = _write(digits, 3, eights, passed, needed)
     places, left = 4, groups
     while left:  # Each round sums the carries into one digit, and leaves half as many.
         store(carries, left * PLANE_WORDS, filled(0))
         digit, left = load8(carries, 0), left >> 1
         for pair in range(left):
             at = (2 * pair + 1) * PLANE_WORDS
-            carry, digit = _add(load8(carries, at), load8(carries, at + PLANE_WORDS), digit)
+            carry, digit = full_add(load8(carries, at), load8(carries, at + PLANE_WORDS), digit)
             store(carries, pair * PLANE_WORDS, carry)
-        store(digits, places * PLANE_WORDS, digit)
+        passed = _write(digits, places, digit, passed, needed)
         places += 1
-    return places
+    return places, passed
 
 
 @helper
@@ -80,10 +94,8 @@ def at_least(digits: Array, places: int, needed: int) -> Any:
     if needed >> places:
         return filled(0)
     passed = filled(-1)
-    for place in range(places):  # The carry out of count + ~needed + 1.
-        passed = majority(
-            load8(digits, place * PLANE_WORDS), filled((needed >> place & 1) - 1), passed
-        )
+    for place in range(places):
+        passed = _compare(passed, load8(digits, place * PLANE_WORDS), needed, place)
     return passed
 
 

@@ -11,7 +11,6 @@ from fastknn.engines.bits.logic import PLANE_WORDS
 from fastknn.engines.bits.planes import Planes, count_set_bits
 from fastknn.engines.bits.scan import (
     BLOCK_CYCLES,
-    MOST_WAITING,
     QUERY_STATE,
     Scan,
     begin_queries,
@@ -22,7 +21,7 @@ from fastknn.runtime.arrays import Array, aligned
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
 _SLAB_BYTES = 24_000
-_BATCH_BYTES = 2**19  # A batch is read again for each slab, so it should stay in a core's cache.
+_BATCH_BYTES = 2**20  # A batch is read again for each slab, so it should stay in a core's cache.
 
 
 class BitsEngine(NamedTuple):
@@ -70,6 +69,7 @@ class BitsWorkspace:
         self.collector = source.collector(Margins(), n_queries, most_k)
         self._sizes = np.empty(n_queries, np.int64)
         self._order = np.arange(n_queries)
+        slots = min(max(most_k // 2, 8), 64)
         self._scan = Scan(
             planes=planes,
             collector=self.collector,
@@ -78,7 +78,8 @@ class BitsWorkspace:
             slab=max(1, _SLAB_BYTES // planes.words[0].nbytes),
             budget=TASK_WORK,
             states=np.empty(n_queries, QUERY_STATE),
-            waiting=np.empty((n_queries, MOST_WAITING), np.int32),
+            waiting=aligned((n_queries, slots, PLANE_WORDS), np.int64),
+            waiting_blocks=np.empty((n_queries, slots), np.int32),
             carries=aligned(((n_bits // GROUP + 2) * PLANE_WORDS,), np.int64),
         )
 

@@ -35,23 +35,24 @@ def filled(typing: Any, word: Any) -> Any:
 
 
 @instruction
-def parity(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
-        if _HAS_TERNARY_LOGIC:
-            return _ternary(builder, 0x96, a, b, c)
-        return builder.xor(builder.xor(a, b), c)
+def full_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """The carry and the sum of three planes."""
 
-    return lanewise(emit, a, b, c)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c = (builder.extract_value(plane, 0) for plane in args)
+        if _HAS_TERNARY_LOGIC:  # Each overwrites an operand, so the carry is found without `a`.
+            total = _ternary(builder, 0x96, a, b, c)
+            carry = _ternary(builder, 0xD4, b, c, total)
+        else:
+            odd = builder.xor(a, b)
+            total, carry = (
+                builder.xor(odd, c),
+                builder.or_(builder.and_(a, b), builder.and_(odd, c)),
+            )
+        planes = [cgutils.pack_array(builder, [line]) for line in (carry, total)]
+        return context.make_tuple(builder, signature.return_type, planes)
 
-
-@instruction
-def majority(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
-        if _HAS_TERNARY_LOGIC:
-            return _ternary(builder, 0xE8, a, b, c)
-        return builder.or_(builder.and_(a, b), builder.and_(builder.xor(a, b), c))
-
-    return lanewise(emit, a, b, c)
+    return types.UniTuple(_PLANE, 2)(a, b, c), generate
 
 
 @instruction

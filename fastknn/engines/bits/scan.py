@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from fastknn.core.collector import Collector, begin, finish, offer
+from fastknn.core.collector import Collector, begin, finish, offer, prefetch_rows
 from fastknn.core.formulas import jaccard_of
 from fastknn.engines.bits.counts import (
     DIGIT_WORDS,
@@ -22,15 +22,17 @@ from fastknn.engines.bits.counts import (
 )
 from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, xor
 from fastknn.engines.bits.planes import Planes
-from fastknn.runtime.arrays import Array, Array1, Array2
+from fastknn.runtime.arrays import Array, Array1, Array2, Array3
 from fastknn.runtime.jit import helper, kernel, subroutine, wide_kernel
 from fastknn.runtime.records import EMPTY, Counter, Record
-from fastknn.runtime.simd.lanes import bits, lowest_bit
-from fastknn.runtime.simd.memory import item, line_of, on_stack, put, store
+from fastknn.runtime.simd.lanes import bit_count, bits, lowest_bit
+from fastknn.runtime.simd.memory import item, line_of, load8, on_stack, prefetch, put, store
 
-# A query's number, its size, where its offsets start, and how many rows wait to be offered.
-QUERY_STATE = np.dtype([("query", "i8"), ("size", "i8"), ("start", "i8"), ("waiting", "i8")])
-MOST_WAITING = 64
+# A query's number and size, where its offsets start, and how many planes and about how many rows
+# wait to be offered.
+QUERY_STATE = np.dtype([(name, "i8") for name in ("query", "size", "start", "planes", "rows")])
+_IDS_AT_ONCE = 256
+_AHEAD = 8  # So many planes of the next slab are fetched during each query's turn.
 # Over twice what float64 can lose, for each bit of the two sizes, in solving for the shared bits.
 _ROUNDING = 2.0**-48
 BLOCK_CYCLES, _OFFER_CYCLES = 60, 60
@@ -46,7 +48,9 @@ class Scan(Record):
     slab: int  # So many blocks stay in the first-level cache.
     budget: int
     states: Annotated[Array, QUERY_STATE]
-    waiting: Array2[np.int32]
+    # Planes of rows that passed, and their blocks. An offer of several costs little more than one.
+    waiting: Array3[np.int64]
+    waiting_blocks: Array2[np.int32]
     carries: Array1[np.int64]
     offsets: Array1[np.uint32] = EMPTY  # Of the planes of each query's set bits, in whole groups.
     done: Counter = 0
@@ -85,7 +89,7 @@ def begin_queries(scan: Scan, words: Array, sizes: Array, order: Array) -> None:
     for line in range(len(scan.states)):
         state = scan.states[line]
         state.query, state.size = item(order, line), item(sizes, item(order, line))
-        state.start, state.waiting = end, 0
+        state.start, state.planes, state.rows = end, 0, 0
         for j in range(len(flips)):
             word = item(words, state.query * len(flips) + j) ^ item(flips, j)
             while word:
@@ -98,79 +102,96 @@ def begin_queries(scan: Scan, words: Array, sizes: Array, order: Array) -> None:
 
 
 @helper
-def _offer_waiting(scan: Scan, line: int) -> None:
-    state = scan.states[line]
-    offer(
-        scan.collector, line, state.query, line_of(scan.waiting, line, MOST_WAITING), state.waiting
-    )
-    scan.work += state.waiting * (_OFFER_CYCLES + 2 * len(scan.planes.flips))
-    state.waiting = 0
+def _hold(scan: Scan, line: int, block: int, passed: Any) -> None:
+    """Let a plane wait, unless it is empty. That is a toss-up, so it takes no branch."""
+    state, lanes = scan.states[line], bits(passed != 0)
+    slot = line * scan.waiting.shape[1] + state.planes
+    store(scan.waiting, slot * PLANE_WORDS, passed)
+    put(scan.waiting_blocks, slot, block)
+    state.planes += lanes != 0
+    state.rows += bit_count(lanes)
 
 
 @subroutine
-def _hold_rows(scan: Scan, line: int, block: int, passed: Any, at_once: int) -> None:
-    """Let the rows of a plane wait, as an offer of several costs little more than one of one."""
-    state, words = scan.states[line], on_stack(np.int64, PLANE_WORDS)
-    store(words, 0, passed)
-    lanes = bits(passed != 0)
-    while lanes:
-        number = lowest_bit(lanes)
-        word, lanes = item(words, number), lanes & (lanes - 1)
-        while word:
-            row = item(
-                scan.planes.ids, block * BLOCK_ROWS + lowest_bit(word) * PLANE_WORDS + number
-            )
-            put(scan.waiting, line * MOST_WAITING + state.waiting, row)
-            state.waiting += row >= 0
-            word &= word - 1
-            if state.waiting == MOST_WAITING:
-                _offer_waiting(scan, line)
-    if state.waiting >= at_once:
-        _offer_waiting(scan, line)
+def _offer_waiting(scan: Scan, line: int) -> None:
+    state, waiting, ids = scan.states[line], scan.waiting, on_stack(np.int32, _IDS_AT_ONCE)
+    start, count = line * waiting.shape[1], 0
+    for first in range(start, start + state.planes, 8):
+        lanes = 0  # A bit for each word of eight planes that has rows left.
+        for slot in range(first, min(first + 8, start + state.planes)):
+            lanes |= bits(load8(waiting, slot * PLANE_WORDS) != 0) << (slot - first) * PLANE_WORDS
+        while lanes:
+            left = lanes
+            while left:  # Most words have one row, so a round takes one from each.
+                number = lowest_bit(left)
+                at, left = first * PLANE_WORDS + number, left & (left - 1)
+                word, block = item(waiting, at), item(scan.waiting_blocks, at >> 3)
+                place = lowest_bit(word) * PLANE_WORDS + (at & 7)
+                row = item(scan.planes.ids, block * BLOCK_ROWS + place)
+                put(ids, count, row)
+                put(waiting, at, word & (word - 1))
+                count += row >= 0
+                lanes ^= np.int64(word & (word - 1) == 0) << number
+            if count > _IDS_AT_ONCE - 64:
+                _offer(scan, line, ids, count)
+                count = 0
+    _offer(scan, line, ids, count)
+    state.planes = state.rows = 0
+
+
+@helper
+def _offer(scan: Scan, line: int, ids: Array, count: int) -> None:
+    prefetch_rows(scan.collector, ids, count)
+    offer(scan.collector, line, scan.states[line].query, ids, count)
+    scan.work += count * (_OFFER_CYCLES + 2 * len(scan.planes.flips))
 
 
 @helper
 def _scan_block(scan: Scan, line: int, block: int, digits: Array) -> None:
-    planes, state, collector = scan.planes, scan.states[line], scan.collector
+    planes, state, k = scan.planes, scan.states[line], scan.collector.k
     needed, groups = _needed(scan, line, block), (state.size + GROUP - 1) // GROUP
     if needed > min(state.size, item(planes.most_sizes, block)):
         return
     words = line_of(planes.words, block, planes.words.shape[1])
-    places = count_shared(words, scan.offsets, state.start, groups, scan.carries, digits)
-    scan.work += BLOCK_CYCLES + state.size
-    passed, k = at_least(digits, places, needed), collector.k
-    if not bits(passed != 0):
-        return
-    if k < BLOCK_ROWS and population(passed) > 2 * k + 8:
+    places, passed = count_shared(
+        words, scan.offsets, state.start, groups, scan.carries, digits, needed
+    )
+    if bits(passed != 0) == 0xFF and population(passed) > 2 * k + 8:
         # The best rows go first, since they will rule out most of the others.
         best = passed & best_rows(digits, places, k + 1)
-        _hold_rows(scan, line, block, best, 1)
+        _hold(scan, line, block, best)
+        _offer_waiting(scan, line)
         passed = xor(passed, best) & at_least(digits, places, _needed(scan, line, block))
-    _hold_rows(scan, line, block, passed, k)
+    _hold(scan, line, block, passed)
+    if (state.rows >= k) | (state.planes == scan.waiting.shape[1]):
+        _offer_waiting(scan, line)
+
+
+@helper
+def _fetch_share(planes: Planes, block: int, line: int) -> None:
+    start = block * planes.words.shape[1] + line * _AHEAD * PLANE_WORDS
+    if start + _AHEAD * PLANE_WORDS <= planes.words.size:
+        for plane in range(_AHEAD):
+            prefetch(planes.words, start + plane * PLANE_WORDS)
 
 
 @wide_kernel
 def scan_planes(scan: Scan) -> bool:
     """Answer the queries, until the work passes the budget. Return whether any work is left."""
-    blocks, lines, digits = (
-        len(scan.planes.words),
-        len(scan.states),
-        on_stack(np.int64, DIGIT_WORDS),
-    )
+    blocks, lines = len(scan.planes.words), len(scan.states)
+    digits, no_ids = on_stack(np.int64, DIGIT_WORDS), on_stack(np.int32, 1)
     slabs, most_work = (blocks + scan.slab - 1) // scan.slab, scan.work + scan.budget
     slab, line = divmod(scan.done, lines)
     while slab < slabs and scan.work <= most_work:
-        for block in range(slab * scan.slab, min((slab + 1) * scan.slab, blocks)):
+        state, stop = scan.states[line], min((slab + 1) * scan.slab, blocks)
+        if line * _AHEAD * PLANE_WORDS < scan.slab * scan.planes.words.shape[1]:
+            _fetch_share(scan.planes, stop, line)
+        for block in range(slab * scan.slab, stop):
             _scan_block(scan, line, block, digits)
-        if slab == slabs - 1:
-            state = scan.states[line]
-            finish(
-                scan.collector,
-                line,
-                state.query,
-                line_of(scan.waiting, line, MOST_WAITING),
-                state.waiting,
-            )
+        scan.work += scan.slab * (BLOCK_CYCLES + state.size)
+        if stop == blocks:
+            _offer_waiting(scan, line)
+            finish(scan.collector, line, state.query, no_ids, 0)
         line += 1
         if line == lines:
             slab, line = slab + 1, 0

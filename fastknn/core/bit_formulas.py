@@ -12,6 +12,9 @@ from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import bit_count
 from fastknn.runtime.simd.memory import item, prefetch, put, values_of
 
+_LEAD = 12  # Rows that are fetched while one is measured.
+_PREFETCHED_WORDS = 64
+
 
 @helper
 def bit_hamming(X: Array, x: int, Q: Array, q: int, words: int, n_bits: int) -> float:
@@ -38,14 +41,16 @@ def bit_measurer(formula: Any) -> Any:
         collector: Collector, query: int, ids: Array, start: int, stop: int, out: Array
     ) -> None:
         X, Q = values_of(collector.raw_rows, np.uint64), collector.query_words
-        words = Q.shape[1]
-        for at in range(start, stop):
-            prefetch(X, item(ids, min(at + 4, stop - 1)) * words)
-            put(
-                out,
-                at - start,
-                formula(X, item(ids, at) * words, Q, query * words, words, collector.width),
-            )
+        words, n_bits = Q.shape[1], collector.width
+        for ahead in range(start, stop + _LEAD):
+            if ahead < stop:
+                x = item(ids, ahead) * words
+                for word in range(0, min(words - 1, _PREFETCHED_WORDS), 8):
+                    prefetch(X, x + word)
+                prefetch(X, x + words - 1)
+            if ahead >= start + _LEAD:
+                x = item(ids, ahead - _LEAD) * words
+                put(out, ahead - _LEAD - start, formula(X, x, Q, query * words, words, n_bits))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}"
     return kernel(measure)

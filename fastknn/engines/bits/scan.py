@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from fastknn.core.collector import Collector, begin, finish, offer, prefetch_rows
+from fastknn.core.collector import Collector, begin, finish, offer
 from fastknn.core.formulas import jaccard_of
 from fastknn.engines.bits.counts import (
     DIGIT_WORDS,
@@ -109,7 +109,7 @@ def _hold(scan: Scan, line: int, block: int, passed: Any) -> None:
     store(scan.waiting, slot * PLANE_WORDS, passed)
     put(scan.waiting_blocks, slot, block)
     state.planes += lanes != 0
-    state.rows += bit_count(lanes)
+    state.rows += population(passed) if lanes == 0xFF else bit_count(lanes)
 
 
 @subroutine
@@ -141,7 +141,6 @@ def _offer_waiting(scan: Scan, line: int) -> None:
 
 @helper
 def _offer(scan: Scan, line: int, ids: Array, count: int) -> None:
-    prefetch_rows(scan.collector, ids, count)
     offer(scan.collector, line, scan.states[line].query, ids, count)
     scan.work += count * (_OFFER_CYCLES + 2 * len(scan.planes.flips))
 

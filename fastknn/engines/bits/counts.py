@@ -6,34 +6,74 @@ summed by carry-save adders (Harley and Seal), at two instructions for each set 
 
 from typing import Any
 
+import numpy as np
+
 from fastknn.engines.bits.logic import PLANE_WORDS, filled, full_add
-from fastknn.runtime.arrays import Array
+from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper
+from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import bit_count, lane
-from fastknn.runtime.simd.memory import item, load8, store
+from fastknn.runtime.simd.memory import item, load8, put, store
 
 GROUP = 16  # Planes are added so many at a time.
 DIGIT_WORDS = 33 * PLANE_WORDS
 
+_Group = tuple[Array, Array, int, int]  # A block, the offsets, their bits, and which group of them.
+
+
+class Counting(Record):
+    """The planes that some queries' set bits choose, and scratch space to sum them in."""
+
+    # Where each plane starts in a block, in groups. Loads limit the speed, so a word holds several.
+    offsets: Array1[np.int64]
+    offset_bits: int
+    carries: Array1[np.int64]  # A plane more than a query has groups.
+
+
+def new_counting(block_words: int, n_offsets: int) -> Counting:
+    offset_bits = 16 if block_words <= 2**16 else 32
+    carries = aligned((block_words // GROUP + 2 * PLANE_WORDS,), np.int64)
+    return Counting(np.empty(n_offsets * offset_bits // 64 + 1, np.int64), offset_bits, carries)
+
 
 @helper
-def _plane(block: Array, offsets: Array, at: int) -> Any:
-    return load8(block, item(offsets, at))
+def write_offset(counting: Counting, at: int, offset: int) -> None:
+    """They must be written in order."""
+    word, shift = divmod(at * counting.offset_bits, 64)
+    put(counting.offsets, word, offset << shift | (item(counting.offsets, word) if shift else 0))
 
 
 @helper
-def _add_eight(block: Array, offsets: Array, at: int, ones: Any, twos: Any, fours: Any) -> Any:
+def _plane(chosen: _Group, member: int) -> Any:
+    block, offsets, size, group = chosen
+    word = item(offsets, group * (GROUP * size // 64) + member * size // 64)
+    return load8(block, (word >> member * size % 64) & ((1 << size) - 1))
+
+
+@helper
+def _add_eight(chosen: _Group, first: int, ones: Any, twos: Any, fours: Any) -> Any:
     # The running sum comes in last, so that one call need not wait for the one before.
-    a, odd = full_add(
-        _plane(block, offsets, at), _plane(block, offsets, at + 1), _plane(block, offsets, at + 2)
-    )
-    b, odd = full_add(odd, _plane(block, offsets, at + 3), _plane(block, offsets, at + 4))
-    first, twos = full_add(a, b, twos)
-    a, odd = full_add(odd, _plane(block, offsets, at + 5), _plane(block, offsets, at + 6))
-    b, ones = full_add(odd, _plane(block, offsets, at + 7), ones)
-    second, twos = full_add(a, b, twos)
-    eights, fours = full_add(first, second, fours)
+    a, odd = full_add(_plane(chosen, first), _plane(chosen, first + 1), _plane(chosen, first + 2))
+    b, odd = full_add(odd, _plane(chosen, first + 3), _plane(chosen, first + 4))
+    c, twos = full_add(a, b, twos)
+    a, odd = full_add(odd, _plane(chosen, first + 5), _plane(chosen, first + 6))
+    b, ones = full_add(odd, _plane(chosen, first + 7), ones)
+    d, twos = full_add(a, b, twos)
+    eights, fours = full_add(c, d, fours)
     return eights, ones, twos, fours
+
+
+@helper
+def _add_groups(counting: Counting, block: Array, size: int, start: int, groups: int) -> Any:
+    """The four lowest digits. What each group carries beyond them goes to `carries`."""
+    ones = twos = fours = eights = filled(0)
+    for number in range(groups):
+        chosen = block, counting.offsets, size, start + number
+        a, ones, twos, fours = _add_eight(chosen, 0, ones, twos, fours)
+        b, ones, twos, fours = _add_eight(chosen, 8, ones, twos, fours)
+        sixteens, eights = full_add(a, b, eights)
+        store(counting.carries, number * PLANE_WORDS, sixteens)
+    return ones, twos, fours, eights
 
 
 @helper
@@ -51,31 +91,21 @@ def _write(digits: Array, place: int, digit: Any, passed: Any, needed: int) -> A
 
 @helper
 def count_shared(
-    block: Array,
-    offsets: Array,
-    start: int,
-    groups: int,
-    carries: Array,
-    digits: Array,
-    needed: int,
+    counting: Counting, block: Array, start: int, groups: int, needed: int, digits: Array
 ) -> tuple[int, Any]:
-    """Sum the planes at some `groups` of `offsets` from `start`, which are `needed` or more.
+    """Write the `digits` of the sum of some `groups` from `start`, of `needed` planes or more.
 
     Return the number of digits, and the plane of the rows whose count is at least `needed`.
-    `carries` is scratch space for a plane more than there are groups.
     """
-    ones = twos = fours = eights = filled(0)
-    for group in range(groups):
-        at = start + group * GROUP
-        first, ones, twos, fours = _add_eight(block, offsets, at, ones, twos, fours)
-        second, ones, twos, fours = _add_eight(block, offsets, at + 8, ones, twos, fours)
-        sixteens, eights = full_add(first, second, eights)
-        store(carries, group * PLANE_WORDS, sixteens)
+    if counting.offset_bits == 16:  # Apart, so that the shifts are constants.
+        ones, twos, fours, eights = _add_groups(counting, block, 16, start, groups)
+    else:
+        ones, twos, fours, eights = _add_groups(counting, block, 32, start, groups)
     passed = _write(digits, 0, ones, filled(-1), needed)
     passed = _write(digits, 1, twos, passed, needed)
     passed = _write(digits, 2, fours, passed, needed)
     passed = _write(digits, 3, eights, passed, needed)
-    places, left = 4, groups
+    places, left, carries = 4, groups, counting.carries
     while left:  # Each round sums the carries into one digit, and leaves half as many.
         store(carries, left * PLANE_WORDS, filled(0))
         digit, left = load8(carries, 0), left >> 1

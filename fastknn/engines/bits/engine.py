@@ -6,7 +6,7 @@ import numpy as np
 
 from fastknn.core.margins import Margins
 from fastknn.core.source import Source
-from fastknn.engines.bits.counts import GROUP
+from fastknn.engines.bits.counts import GROUP, new_counting
 from fastknn.engines.bits.logic import PLANE_WORDS
 from fastknn.engines.bits.planes import Planes, count_set_bits
 from fastknn.engines.bits.scan import (
@@ -57,7 +57,7 @@ class BitsEngine(NamedTuple):
         return COSTS.scan_queries + len(self.planes.ids) * (BLOCK_CYCLES + self.typical_size)
 
     def largest_batch(self, k: int) -> int:
-        return max(1, _BATCH_BYTES // (4 * self.typical_size + 16 * k + 256))
+        return max(1, _BATCH_BYTES // (2 * self.typical_size + 32 * k + 512))
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> "BitsWorkspace":
         return BitsWorkspace(self, source, n_queries, most_k)
@@ -69,6 +69,7 @@ class BitsWorkspace:
         self.collector = source.collector(Margins(), n_queries, most_k)
         self._sizes = np.empty(n_queries, np.int64)
         self._order = np.arange(n_queries)
+        self._room = 0  # For so many offsets.
         slots = min(max(most_k // 2, 8), 64)
         self._scan = Scan(
             planes=planes,
@@ -80,15 +81,14 @@ class BitsWorkspace:
             states=np.empty(n_queries, QUERY_STATE),
             waiting=aligned((n_queries, slots, PLANE_WORDS), np.int64),
             waiting_blocks=np.empty((n_queries, slots), np.int32),
-            carries=aligned(((n_bits // GROUP + 2) * PLANE_WORDS,), np.int64),
+            counting=new_counting(planes.words.shape[1], 0),
         )
 
     def search(self) -> int:
         scan, sizes, words = self._scan, self._sizes, self.collector.query_words.view(np.int64)
-        if (room := count_set_bits(words, scan.planes.flips, sizes) + GROUP * len(sizes)) > len(
-            scan.offsets
-        ):
-            scan.offsets = np.empty(2 * room, np.uint32)
+        room = count_set_bits(words, scan.planes.flips, sizes) + GROUP * len(sizes)
+        if room > self._room:
+            scan.counting, self._room = new_counting(scan.planes.words.shape[1], 2 * room), 2 * room
         # Queries of one size take the same branches, so they go together.
         begin_queries(scan, words, sizes, np.argsort(sizes) if len(sizes) > 1 else self._order)
         scan.done = scan.work = 0

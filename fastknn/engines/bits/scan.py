@@ -15,20 +15,22 @@ from fastknn.core.formulas import jaccard_of
 from fastknn.engines.bits.counts import (
     DIGIT_WORDS,
     GROUP,
+    Counting,
     at_least,
     best_rows,
     count_shared,
     population,
+    write_offset,
 )
 from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, xor
 from fastknn.engines.bits.planes import Planes
-from fastknn.runtime.arrays import Array, Array1, Array2, Array3
+from fastknn.runtime.arrays import Array, Array2, Array3
 from fastknn.runtime.jit import helper, kernel, subroutine, wide_kernel
-from fastknn.runtime.records import EMPTY, Counter, Record
+from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bit_count, bits, lowest_bit
 from fastknn.runtime.simd.memory import item, line_of, load8, on_stack, prefetch, put, store
 
-# A query's number and size, where its offsets start, and how many planes and about how many rows
+# A query's number and size, its first group of offsets, and how many planes and about how many rows
 # wait to be offered.
 QUERY_STATE = np.dtype([(name, "i8") for name in ("query", "size", "start", "planes", "rows")])
 _IDS_AT_ONCE = 256
@@ -51,8 +53,7 @@ class Scan(Record):
     # Planes of rows that passed, and their blocks. An offer of several costs little more than one.
     waiting: Array3[np.int64]
     waiting_blocks: Array2[np.int32]
-    carries: Array1[np.int64]
-    offsets: Array1[np.uint32] = EMPTY  # Of the planes of each query's set bits, in whole groups.
+    counting: Counting
     done: Counter = 0
     work: Counter = 0
 
@@ -85,18 +86,18 @@ def _needed(scan: Scan, line: int, block: int) -> int:
 @kernel
 def begin_queries(scan: Scan, words: Array, sizes: Array, order: Array) -> None:
     """Give each query a line, in `order`, and list the set bits of its int64 `words`."""
-    flips, offsets, end = scan.planes.flips, scan.offsets, 0
+    flips, counting, end = scan.planes.flips, scan.counting, 0
     for line in range(len(scan.states)):
         state = scan.states[line]
         state.query, state.size = item(order, line), item(sizes, item(order, line))
-        state.start, state.planes, state.rows = end, 0, 0
+        state.start, state.planes, state.rows = end // GROUP, 0, 0
         for j in range(len(flips)):
             word = item(words, state.query * len(flips) + j) ^ item(flips, j)
             while word:
-                put(offsets, end, (64 * j + lowest_bit(word)) * PLANE_WORDS)
+                write_offset(counting, end, (64 * j + lowest_bit(word)) * PLANE_WORDS)
                 word, end = word & (word - 1), end + 1
         while end % GROUP:
-            put(offsets, end, len(flips) * BLOCK_ROWS)
+            write_offset(counting, end, len(flips) * BLOCK_ROWS)
             end += 1
         begin(scan.collector, line, state.query, 0.0)
 
@@ -152,9 +153,7 @@ def _scan_block(scan: Scan, line: int, block: int, digits: Array) -> None:
     if needed > min(state.size, item(planes.most_sizes, block)):
         return
     words = line_of(planes.words, block, planes.words.shape[1])
-    places, passed = count_shared(
-        words, scan.offsets, state.start, groups, scan.carries, digits, needed
-    )
+    places, passed = count_shared(scan.counting, words, state.start, groups, needed, digits)
     if bits(passed != 0) == 0xFF and population(passed) > 2 * k + 8:
         # The best rows go first, since they will rule out most of the others.
         best = passed & best_rows(digits, places, k + 1)

@@ -74,8 +74,9 @@ def test_own_rows_and_removed_rows_are_left_out(metric, kind):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_counts_of_many_digits_in_packed_rows_after_saving(metric, tmp_path):
-    X = BITS["all sizes"](np.random.default_rng(0), 60, 70_001)
+@pytest.mark.parametrize("n_bits", [8128, 8129, 70_001])  # Offsets of 16 bits reach the first.
+def test_wide_packed_rows_after_saving(metric, n_bits, tmp_path):
+    X = BITS["all sizes"](np.random.default_rng(0), 60, n_bits)
     Index(np.packbits(X, axis=1), metric, {"n_bits": X.shape[1]}).save(tmp_path / "bits")
     table = oracle.all_distances(X, X[:4], metric)
     assert_exact(Index.load(tmp_path / "bits"), table, np.packbits(X[:4], axis=1), 3, 0.4)

@@ -8,7 +8,7 @@ from fastknn.core.margins import Margins
 from fastknn.core.source import Source
 from fastknn.engines.bits.counts import GROUP, new_counting
 from fastknn.engines.bits.logic import PLANE_WORDS
-from fastknn.engines.bits.planes import Planes, count_set_bits
+from fastknn.engines.bits.planes import PARTS, Planes, count_set_bits
 from fastknn.engines.bits.scan import (
     BLOCK_CYCLES,
     QUERY_STATE,
@@ -38,7 +38,7 @@ class BitsEngine(NamedTuple):
 
     @property
     def typical_size(self) -> int:
-        return int(self.planes.least_sizes[0] + self.planes.most_sizes[0]) // 2
+        return int(self.planes.sizes[0, PARTS // 2])
 
     def describe(self) -> str:
         return f"{len(self.planes.ids)} blocks"

@@ -12,6 +12,7 @@ from fastknn.runtime.simd.lanes import bit_count
 from fastknn.runtime.simd.memory import item, load8, put, store
 from fastknn.runtime.threads import run_spans
 
+PARTS = 8  # Of a block: 64 rows each, which take one byte of every word of a plane.
 _SAMPLE = 255
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
@@ -23,9 +24,9 @@ class Planes(Record):
     words: Array2[np.int64]
     flips: Array1[np.int64]  # The columns that are inverted, in rows and queries alike.
     ids: Array2[np.int32]  # (block, 512), where -1 is padding.
-    lowest_ids: Array1[np.int32]  # These three are by block.
-    least_sizes: Array1[np.int64]
-    most_sizes: Array1[np.int64]
+    lowest_ids: Array1[np.int32]  # By block.
+    # (block, part): the size of each part's first row, and then that of the block's last.
+    sizes: Array2[np.int64]
 
 
 def usual_bits(words: Array) -> Array:
@@ -97,11 +98,11 @@ def build_planes(words: Array, flips: Array, n_jobs: int | None) -> Planes:
     out[:, -PLANE_WORDS:] = 0
     work = 8 * width * BLOCK_ROWS
     run_spans(lambda span: write_planes(words, flips, ids[span], out[span]), blocks, work, n_jobs)
+    marks = np.append(np.arange(0, BLOCK_ROWS, BLOCK_ROWS // PARTS), BLOCK_ROWS - 1)
     return Planes(
         words=out,
         flips=flips,
         ids=ids,
         lowest_ids=ids.min(axis=1, where=ids >= 0, initial=count),
-        least_sizes=sizes[order[firsts]],
-        most_sizes=sizes[order[np.minimum(firsts + BLOCK_ROWS, count) - 1]],
+        sizes=sizes[order[np.minimum(firsts[:, None] + marks, count - 1)]],
     )

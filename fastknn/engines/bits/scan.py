@@ -22,8 +22,8 @@ from fastknn.engines.bits.counts import (
     population,
     write_offset,
 )
-from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, xor
-from fastknn.engines.bits.planes import Planes
+from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, filled, xor
+from fastknn.engines.bits.planes import PARTS, Planes
 from fastknn.runtime.arrays import Array, Array2, Array3
 from fastknn.runtime.jit import helper, kernel, subroutine, wide_kernel
 from fastknn.runtime.records import Counter, Record
@@ -76,9 +76,10 @@ def shared_bits_needed(
 
 
 @helper
-def _needed(scan: Scan, line: int, block: int) -> int:
+def _needed(scan: Scan, line: int, block: int, part: int) -> int:
+    """For the rows of a block, from a part on."""
     found, planes = scan.collector.lists.states[line], scan.planes
-    sizes = scan.states[line].size + item(planes.least_sizes, block)
+    sizes = scan.states[line].size + item(planes.sizes, block * (PARTS + 1) + part)
     ties_lose = item(planes.lowest_ids, block) > found.last_row
     return shared_bits_needed(scan.is_jaccard, scan.n_bits, sizes, found.limit, ties_lose)
 
@@ -147,19 +148,30 @@ def _offer(scan: Scan, line: int, ids: Array, count: int) -> None:
 
 
 @helper
+def _thin_out(scan: Scan, line: int, block: int, passed: Any, digits: Array, places: int) -> Any:
+    """Offer the best rows of a crowded plane, and return the others that can still compete.
+
+    Where rows are few, sizes vary much within a block, so each part gets its own threshold.
+    """
+    best, others = passed & best_rows(digits, places, scan.collector.k + 1), filled(0)
+    _hold(scan, line, block, best)
+    _offer_waiting(scan, line)
+    for part in range(PARTS):
+        needed = _needed(scan, line, block, part)
+        others = others | (at_least(digits, places, needed) & (0xFF << 8 * part))
+    return xor(passed, best) & others
+
+
+@helper
 def _scan_block(scan: Scan, line: int, block: int, digits: Array) -> None:
     planes, state, k = scan.planes, scan.states[line], scan.collector.k
-    needed, groups = _needed(scan, line, block), (state.size + GROUP - 1) // GROUP
-    if needed > min(state.size, item(planes.most_sizes, block)):
+    needed, groups = _needed(scan, line, block, 0), (state.size + GROUP - 1) // GROUP
+    if needed > min(state.size, item(planes.sizes, block * (PARTS + 1) + PARTS)):
         return
     words = line_of(planes.words, block, planes.words.shape[1])
     places, passed = count_shared(scan.counting, words, state.start, groups, needed, digits)
     if bits(passed != 0) == 0xFF and population(passed) > 2 * k + 8:
-        # The best rows go first, since they will rule out most of the others.
-        best = passed & best_rows(digits, places, k + 1)
-        _hold(scan, line, block, best)
-        _offer_waiting(scan, line)
-        passed = xor(passed, best) & at_least(digits, places, _needed(scan, line, block))
+        passed = _thin_out(scan, line, block, passed, digits, places)
     _hold(scan, line, block, passed)
     if (state.rows >= k) | (state.planes == scan.waiting.shape[1]):
         _offer_waiting(scan, line)

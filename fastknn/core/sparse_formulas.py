@@ -170,7 +170,8 @@ def sparse_query(collector: Collector, query: int) -> SparseRow:
 
 
 @helper
-def _prefetch_row(columns: Array, values: Array, start: int, stop: int) -> None:
+def prefetch_row(offsets: Array, columns: Array, values: Array, row: int) -> None:
+    start, stop = item(offsets, row), item(offsets, row + 1)
     if start < stop:
         for at in (start, stop - 1):
             prefetch(columns, at)
@@ -192,8 +193,7 @@ def sparse_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
             prefetch(offsets, item(ids, at))
         for ahead in range(start, stop + _LEAD):
             if ahead < stop:
-                row = item(ids, ahead)
-                _prefetch_row(columns, values, item(offsets, row), item(offsets, row + 1))
+                prefetch_row(offsets, columns, values, item(ids, ahead))
             if ahead >= start + _LEAD:
                 row = item(ids, ahead - _LEAD)
                 span = item(offsets, row), item(offsets, row + 1)

@@ -4,22 +4,22 @@ from typing import Annotated
 
 import numpy as np
 
-from fastknn.core.collector import NEAREST, Collector, finish, offer
+from fastknn.core.collector import NEAREST, Collector, finish, first_eligible, offer, selects_rows
 from fastknn.core.topk import PADDING, sort_between
 from fastknn.engines.sparse.codes import sum_unit
-from fastknn.engines.sparse.overlaps import HAMMING, gap_at, gap_error, gap_for
-from fastknn.engines.sparse.postings import BLOCK, Postings, size_range
+from fastknn.engines.sparse.overlaps import HAMMING, SQEUCLIDEAN, gap_at, gap_error, gap_for
+from fastknn.engines.sparse.postings import BLOCK, Postings, size_at, size_range
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper, subroutine
 from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.simd.memory import item, prefetch, put
 
 # The query in flight: its size, the `rounding` of its gaps and the `excess` of its sums. No row of
 # its answer has a gap over `bound`. `limit` is the gap of the collector's limit.
 _STATE = np.dtype(
     [("size", "f8"), ("rounding", "f8"), ("excess", "i8"), ("bound", "f8"), ("limit", "f8")]
 )
-_SPARE = 24
+_LEAST_SPARE, _MOST_SPARE = 24, 2048
 
 
 class Candidates(Record):
@@ -32,10 +32,11 @@ class Candidates(Record):
     count: Counter = 0
     query: Counter = 0
     measured: Counter = 0
+    tried_sizes: Counter = 0  # For this query.
 
 
 def new_candidates(collector: Collector, postings: Postings, most_k: int) -> Candidates:
-    size = 2 * most_k + _SPARE + PADDING
+    size = 2 * (most_k + 1) + _MOST_SPARE + PADDING
     arrays = np.zeros(size), np.zeros(size, np.int64), np.empty(size, np.int32)
     return Candidates(collector, postings, np.zeros(1, _STATE), *arrays)
 
@@ -74,19 +75,34 @@ def may_qualify(held: Candidates, gap: float, row: int) -> bool:
 
 
 @helper
-def hold(held: Candidates, position: int, total: int, gap: float) -> None:
-    """Add an eligible row, with its sum and its least gap."""
+def hold(held: Candidates, position: int, total: int, unit: float) -> None:
+    """Add the row at a position, whose sum is `total`, unless it cannot be in the answer."""
+    state, collector, ids = held.state[0], held.collector, held.postings.ids
+    gap = least_gap(held, total * unit, size_at(held.postings, position))
+    if gap > state.bound:
+        return
+    prefetch(ids, position)
+    if gap >= state.limit or selects_rows(collector):  # Otherwise, do not wait for its number.
+        row = item(ids, position)
+        if not may_qualify(held, gap, row) or first_eligible(collector, held.query, row) < 0:
+            return
     put(held.least_gaps, held.count, gap)
     put(held.tags, held.count, position << 16 | total & 0xFFFF)
     held.count += 1
-    k = _wanted(held)
-    if held.count >= 2 * k + _SPARE:
-        _make_room(held, k)
+    if held.count >= 2 * rows_wanted(collector) + _spare(held):
+        _make_room(held, rows_wanted(collector))
 
 
 @helper
-def _wanted(held: Candidates) -> int:
-    return held.collector.k if held.collector.goal == NEAREST else 0
+def _spare(held: Candidates) -> int:
+    """The sums of a long query bound its gaps loosely, so more rows are worth holding."""
+    return min(max(held.state[0].excess, _LEAST_SPARE), _MOST_SPARE)
+
+
+@helper
+def rows_wanted(collector: Collector) -> int:
+    """So many held rows bound the answer: one of them may be the query's own. 0 for a radius."""
+    return collector.k + (len(collector.own) > 0) if collector.goal == NEAREST else 0
 
 
 @subroutine
@@ -117,17 +133,46 @@ def _make_room(held: Candidates, k: int) -> None:
     for at in range(k):
         position, total = item(held.tags, at) >> 16, np.int16(item(held.tags, at))
         unit = sum_unit(postings.kind, size_range(postings, position & -BLOCK, BLOCK)[1])
-        farthest = max(farthest, largest_gap(held, total, unit, item(postings.sizes, position)))
+        farthest = max(farthest, largest_gap(held, total, unit, size_at(postings, position)))
     state.bound = min(state.bound, farthest)
     _keep_qualified(held, 0)
-    if held.count > k + (k + _SPARE) // 2:
+    if held.count > k + (k + _spare(held)) // 2:
         measure_held(held, False)
+        if k and not held.tried_sizes and postings.kind >= SQEUCLIDEAN:
+            _bound_by_like_sizes(held, k)
+
+
+@helper
+def _bound_by_like_sizes(held: Candidates, k: int) -> None:
+    """Measure `k` rows of about the query's size, and offer none.
+
+    Where one column dwarfs the others, the sums cannot tell near rows apart, but the sizes can.
+    """
+    collector, postings, state = held.collector, held.postings, held.state[0]
+    held.tried_sizes = 1
+    start, stop = 0, len(postings.sizes) - k
+    while start < stop:
+        middle = (start + stop) // 2
+        if item(postings.sizes, middle + k // 2) < state.size:
+            start = middle + 1
+        else:
+            stop = middle
+    found = 0
+    for position in range(start, min(start + 4 * k, len(postings.ids))):
+        put(held.ids, found, item(postings.ids, position))
+        found += found < k and first_eligible(collector, held.query, item(held.ids, found)) >= 0
+    if found == k:
+        collector.measure(collector, held.query, held.ids, 0, k, held.least_gaps)
+        farthest = 0.0
+        for at in range(k):
+            farthest = max(farthest, item(held.least_gaps, at))
+        state.bound = min(state.bound, gap_for(postings.kind, farthest, postings.width))
 
 
 @subroutine
 def measure_held(held: Candidates, is_last: bool) -> None:
     """Offer the best k, and then the others that can still beat them."""
-    collector, first = held.collector, min(_wanted(held), held.count)
+    collector, first = held.collector, min(rows_wanted(held.collector), held.count)
     _best_first(held, first)
     for at in range(first):
         put(held.ids, at, item(held.postings.ids, item(held.tags, at) >> 16))

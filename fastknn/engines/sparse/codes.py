@@ -3,11 +3,12 @@
 Products. A value over its row's length is rounded to a code of at most 32,767, and so is the
 query's, to a weight. Their product over 2^16 counts in units of 1 / `ONE`. The two roundings move
 it by less than half a unit, and the shift drops less than one, so 1.5 units are added to each
-product. A thousandth more dwarfs all that float64 can lose.
+posting. A thousandth more dwarfs all that float64 can lose. Dense columns round their products up,
+and share one allowance, `dense_start`.
 
 Minima. Both values are rounded up to whole units, `ONE` of which make the block's largest size.
 
-In either case, a row that shares no column with the query adds nothing.
+In either case, a column that the row lacks adds nothing.
 """
 
 import math
@@ -51,8 +52,12 @@ def code_of(kind: int, value: float, scale: float) -> int:
 
 @helper
 def dense_start(n_columns: int) -> int:
-    """`ROUND_UP` for all the dense columns at once, since `high_product` cannot add it."""
-    return math.ceil(n_columns * ROUND_UP / 2**16)
+    """What the rounding of codes and weights can take from the products of so many columns.
+
+    The values of a unit row add up to at most the root of their number, so this is far less than
+    half a unit for each.
+    """
+    return math.ceil(0.51 * math.sqrt(n_columns))
 
 
 @helper

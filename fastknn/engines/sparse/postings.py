@@ -7,27 +7,28 @@ that it occurs in: a header (block, count), and then so many postings (code, pla
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from fastknn.core.rows import SparseRows
-from fastknn.core.sparse_formulas import sparse_row
+from fastknn.core.sparse_formulas import prefetch_row, sparse_row
 from fastknn.engines.sparse.codes import code_of, code_scale
 from fastknn.engines.sparse.overlaps import COSINE, PRODUCT, size_of
 from fastknn.runtime.arrays import Array, Array1, Array2, aligned, frozen, padded
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.simd.memory import item, prefetch, put
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
-BLOCK = 8192  # Its sums stay in the first-level cache.
+BLOCK = 16384  # Its sums stay in the first-level cache.
 STRIP = 256
 COUNT_BITS = BLOCK.bit_length()
 COUNT_MASK = (1 << COUNT_BITS) - 1
 NO_COLUMN = -1
 _DENSE_SHARE = 1 / 16  # A vector adds 16 codes in about the time of one posting.
 _DENSE_CODES_A_VALUE = 4  # Keeps the memory in step with the stored values.
+_SPARE_WORDS = 8  # Runs are read in whole vectors.
+_LEAD = 6  # Rows that are fetched while one is entered.
 _FIRST_SLOTS = 2**17
 VALUE_CYCLES = 20  # To build.
 _VALUES_AT_ONCE = TASK_WORK // VALUE_CYCLES
@@ -39,8 +40,9 @@ class Postings(Record):
     longest: int  # The most values that a row stores.
 
     ids: Array1[np.int32]  # By position,
-    sizes: Array1[np.float64]  # as these are.
-    lowest_ids: Array1[np.int32]  # By strip.
+    sizes: Array1[np.float64]  # as these are. Under cosine they do not matter, and are left out.
+    lowest_ids: Array1[np.int32]  # By strip,
+    first_sizes: Array1[np.float64]  # as these are, with the very last size after them.
 
     # A hash table, so that columns without values take no room.
     columns: Array1[np.int32]
@@ -59,10 +61,16 @@ def slot_of(table: Array, column: int) -> int:
 
 
 @helper
+def size_at(postings: Postings, position: int) -> float:
+    return item(postings.sizes, position) if len(postings.sizes) else 1.0
+
+
+@helper
 def size_range(postings: Postings, start: int, length: int) -> tuple[float, float]:
-    """The least and the largest size among `length` positions."""
-    sizes = postings.sizes
-    first, last = item(sizes, start), item(sizes, min(start + length, len(sizes)) - 1)
+    """The least and the largest size in the whole strips at start:start + length."""
+    sizes = postings.first_sizes
+    first = item(sizes, start // STRIP)
+    last = item(sizes, min((start + length) // STRIP, len(sizes) - 1))
     return min(first, last), max(first, last)
 
 
@@ -91,36 +99,38 @@ def count_columns(columns: Array, table: Array, counts: Array, room: int) -> int
 
 @kernel
 def write_postings(
-    postings: Postings,
-    headers: Array,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    first: int,
-    end: int,
+    postings: Postings, runs: Array, rows: tuple[Array, ...], first: int, end: int
 ) -> None:
-    """Enter positions first:end. `headers` begins as `starts`, and follows each list's last run."""
+    """Enter positions first:end of `rows`, which are offsets, columns, values and sizes.
+
+    For each slot, `runs` has where its last header is, and a copy of that which is quicker to read.
+    """
     kind, table, words, dense = postings.kind, postings.columns, postings.words, postings.dense
+    offsets, columns, values, sizes = rows
     for position in range(first, end):
+        if position + 2 * _LEAD < end:  # Rows in order of size lie anywhere.
+            prefetch(offsets, item(postings.ids, position + 2 * _LEAD))
+            prefetch(sizes, item(postings.ids, position + 2 * _LEAD))
+            prefetch_row(offsets, columns, values, item(postings.ids, position + _LEAD))
         row, block, place = item(postings.ids, position), position // BLOCK, position % BLOCK
-        largest = size_range(postings, block * BLOCK, BLOCK)[1]
-        scale = code_scale(kind, item(postings.sizes, position), largest)
+        scale = code_scale(kind, item(sizes, row), size_range(postings, block * BLOCK, BLOCK)[1])
         for at in range(item(offsets, row), item(offsets, row + 1)):
-            slot = slot_of(table, item(columns, at))
-            code, header = code_of(kind, np.float64(item(values, at)), scale), item(headers, slot)
-            if header < 0:
-                put(dense, ~header * dense.shape[1] + position, code)
+            run = 2 * slot_of(table, item(columns, at))
+            code = code_of(kind, np.float64(item(values, at)), scale)
+            start, header = item(runs, run), item(runs, run + 1)
+            if start < 0:
+                put(dense, ~start * dense.shape[1] + position, code)
                 continue
-            word: Any = np.int64(item(words, header))
-            count = word & COUNT_MASK
-            if word >> COUNT_BITS != block:
-                header, count = header + 1 + count, 0
-            put(headers, slot, header)
-            put(words, header, block << COUNT_BITS | count + 1)
-            put(words, header + 1 + count, code << 16 | place)
+            is_new = header >> COUNT_BITS != block
+            start += is_new * (1 + (header & COUNT_MASK))
+            header = max(header, block << COUNT_BITS) + 1
+            put(runs, run, start)
+            put(runs, run + 1, header)
+            put(words, start, header)
+            put(words, start + (header & COUNT_MASK), code << 16 | place)
 
 
-def _spans(offsets: Array) -> Iterator[tuple[int, int]]:
+def spans(offsets: Array) -> Iterator[tuple[int, int]]:
     """Runs of rows with few enough values for one call."""
     cuts = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _VALUES_AT_ONCE)[1:])
     for span in itertools.pairwise([0, *cuts.tolist(), len(offsets) - 1]):
@@ -135,7 +145,7 @@ def _column_table(rows: SparseRows) -> tuple[Array, Array]:
     while True:
         table, counts = np.full(slots, NO_COLUMN, np.int32), np.zeros(slots, np.int32)
         room = slots // 2
-        for first, end in _spans(rows.offsets):
+        for first, end in spans(rows.offsets):
             columns = frozen(rows.columns[rows.offsets[first] : rows.offsets[end]])
             room = count_columns(columns, table, counts, room)
         if room >= 0:
@@ -156,7 +166,7 @@ def _lay_out(counts: Array, n_rows: int) -> tuple[Array, Array, Array]:
     starts[common] = ~np.arange(len(common))
     dense = aligned((len(common), padded(n_rows, STRIP)), np.int16)
     dense.fill(0)
-    return starts, np.zeros(lengths.sum(), np.uint32), dense
+    return starts, np.zeros(lengths.sum() + _SPARE_WORDS, np.uint32), dense
 
 
 def lowest_in_strips(ids: Array) -> Array:
@@ -167,25 +177,30 @@ def build_postings(rows: SparseRows, kind: int) -> Postings:
     n_rows, width = rows.shape
     offsets, columns, values = frozen(rows.offsets), frozen(rows.columns), frozen(rows.values)
     sizes, ids = np.empty(n_rows), np.arange(n_rows, dtype=np.int32)
-    for first, end in _spans(offsets):
+    for first, end in spans(offsets):
         measure_sparse_sizes(kind, width, offsets[first:], columns, values, sizes[first:end])
+    in_order, first_sizes, lengths = np.empty(0), np.ones(n_rows // STRIP + 2), np.diff(offsets)
     if kind != COSINE:  # Long rows have the largest products, and short ones the least distances.
         ids = np.argsort(-sizes if kind == PRODUCT else sizes).astype(np.int32)
-        sizes = sizes[ids]
+        in_order = sizes[ids]
+        first_sizes = np.r_[in_order[::STRIP], in_order[-1]]
 
     table, counts = _column_table(rows)
-    lengths = np.diff(offsets)
+    starts, words, dense = _lay_out(counts, n_rows)
     postings = Postings(
-        kind,
-        width,
-        lengths.max(),
-        ids,
-        sizes,
-        lowest_in_strips(ids),
-        table,
-        *_lay_out(counts, n_rows),
+        kind=kind,
+        width=width,
+        longest=lengths.max(),
+        ids=ids,
+        sizes=in_order,
+        lowest_ids=lowest_in_strips(ids),
+        first_sizes=first_sizes,
+        columns=table,
+        starts=starts,
+        words=words,
+        dense=dense,
     )
-    headers = postings.starts.copy()
-    for first, end in _spans(np.r_[0, lengths[ids].cumsum()]):
-        write_postings(postings, headers, offsets, columns, values, first, end)
+    runs = np.column_stack([starts, np.zeros_like(starts)])
+    for first, end in spans(np.r_[0, lengths.take(ids).cumsum()]):
+        write_postings(postings, runs, (offsets, columns, values, sizes), first, end)
     return postings

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastknn.core.collector import NEAREST, begin, first_eligible, selects_rows
+from fastknn.core.collector import begin, selects_rows
 from fastknn.core.sparse_formulas import sparse_query
 from fastknn.engines.sparse.candidates import (
     Candidates,
@@ -14,6 +14,7 @@ from fastknn.engines.sparse.candidates import (
     may_qualify,
     measure_held,
     read_limit,
+    rows_wanted,
 )
 from fastknn.engines.sparse.codes import MOST_SUM, ONE, excess, sum_unit
 from fastknn.engines.sparse.overlaps import by_products, needed_overlap, rounding_for, size_of
@@ -70,7 +71,7 @@ def _begin_query(scan: Scan) -> None:
     state.excess = excess(terms.n_dense + min(terms.n_listed, postings.longest))
     if _overflows(held):
         terms.n_listed, terms.n_dense, state.excess = 0, 0, 2 * MOST_SUM
-    state.bound = np.inf
+    state.bound, held.tried_sizes = np.inf, 0
     read_limit(held)
 
 
@@ -92,8 +93,8 @@ def _needed_sum(held: Candidates, start: int, length: int, unit: float, lowest_r
 def _guess_bound(scan: Scan, length: int, unit: float) -> None:
     """Bound the gap by the first block's high sums, which spares holding many of its rows."""
     held, collector = scan.held, scan.held.collector
-    if collector.goal == NEAREST and not selects_rows(collector):
-        total = sum_reached_by(scan.sums, length, collector.k + (len(collector.own) > 0))
+    if rows_wanted(collector) and not selects_rows(collector):
+        total = sum_reached_by(scan.sums, length, rows_wanted(collector))
         if total:
             least, most = size_range(held.postings, 0, BLOCK)  # A gap is largest at one end.
             gap = max(largest_gap(held, total, unit, least), largest_gap(held, total, unit, most))
@@ -106,14 +107,17 @@ def _hold_strip(scan: Scan, start: int, first: int, unit: float) -> None:
     held, postings, sums = scan.held, scan.held.postings, scan.sums
     lowest_row = item(postings.lowest_ids, (start + first) // STRIP)
     needed = _needed_sum(held, start + first, STRIP, unit, lowest_row)
-    for lanes in range(first, first + STRIP * (needed <= MOST_SUM), LANES):
+    if needed > MOST_SUM:
+        return
+    groups = 0  # Gathered first, since a branch for each would often be missed.
+    for group in range(STRIP // LANES):
+        groups |= (reaching(sums, first + group * LANES, needed) != 0) << group
+    while groups:
+        lanes, groups = first + lowest_bit(groups) * LANES, groups & groups - 1
         found = reaching(sums, lanes, needed)
         while found:
             place, found = lanes + lowest_bit(found), found & found - 1
-            total, row = np.int64(item(sums, place)), item(postings.ids, start + place)
-            gap = least_gap(held, total * unit, item(postings.sizes, start + place))
-            if may_qualify(held, gap, row) and first_eligible(held.collector, held.query, row) >= 0:
-                hold(held, start + place, total, gap)
+            hold(held, start + place, np.int64(item(sums, place)), unit)
             scan.cycles += CANDIDATE_CYCLES
 
 

@@ -23,12 +23,12 @@ from fastknn.engines.sparse.postings import (
     Postings,
     slot_of,
 )
-from fastknn.runtime.arrays import Array, aligned
+from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper, instruction
 from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.lanes import bit_count, bits
-from fastknn.runtime.simd.memory import _load, item, prefetch, put, store
-from fastknn.runtime.simd.vector import maximum, minimum
+from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers, pair_products
+from fastknn.runtime.simd.memory import _load, item, load8, prefetch, put, store
+from fastknn.runtime.simd.vector import maximum, minimum, reinterpret, where
 
 LANES = 64
 # `at` is the next header of a list, or the start of a dense line.
@@ -40,12 +40,13 @@ class Terms(Record):
 
     listed: Annotated[Array, _TERM]
     dense: Annotated[Array, _TERM]
+    weighed: Array1[np.int16]  # Scratch space for a run of postings.
     n_listed: Counter = 0
     n_dense: Counter = 0
 
 
 def new_terms(most: int) -> Terms:
-    return Terms(np.empty(most, _TERM), np.empty(most, _TERM))
+    return Terms(np.empty(most, _TERM), np.empty(most, _TERM), aligned((2 * BLOCK,), np.int16))
 
 
 @instruction
@@ -100,8 +101,8 @@ def start_sums(
         for number in range(n_dense):
             at, weight = dense_terms[number].at + start + place, dense_terms[number].weight
             if products:
-                low = low + high_product(load64(dense, at), weight)
-                high = high + high_product(load64(dense, at + LANES), weight)
+                low = low - high_product(load64(dense, at), -weight)  # This rounds up.
+                high = high - high_product(load64(dense, at + LANES), -weight)
             else:
                 low = low + _shared(load64(dense, at), weight)
                 high = high + _shared(load64(dense, at + LANES), weight)
@@ -110,32 +111,47 @@ def start_sums(
 
 
 @helper
+def _weighed(some: Any, weight: int, products: bool) -> Any:
+    """Eight postings, with what each adds to its sum in place of its code."""
+    halves = reinterpret(some, np.int16)
+    if products:
+        weights = reinterpret(some * 0 + (weight << 16), np.int16)  # 0 for the places.
+        added = pair_products(halves, weights) + ROUND_UP
+    else:
+        added = reinterpret(_shared(halves, weight), np.int32)
+    return added & -(2**16) | some & 2**16 - 1
+
+
+@helper
+def _add_run(
+    sums: Array, terms: Terms, words: Array, term: Any, count: int, products: bool
+) -> None:
+    """Vectors do the arithmetic first, which leaves only a load and an addition for each sum."""
+    weighed, first, weight = terms.weighed, term.at + 1, term.weight
+    for at in range(0, count, 8):
+        prefetch(words, min(first + count + at, len(words) - 1))  # The next run is about as long.
+        some = _weighed(reinterpret(load8(words, first + at), np.int32), weight, products)
+        some = where(lane_numbers() < count - at, some, some & BLOCK - 1)  # The rest add 0.
+        store(weighed, 2 * at, reinterpret(some, np.int16))
+    for eight in range(0, 2 * count, 16):
+        for at in range(0, 16, 2):
+            place = np.uint16(item(weighed, eight + at))
+            put(sums, place, item(sums, place) + item(weighed, eight + at + 1))
+
+
+@helper
 def add_postings(sums: Array, terms: Terms, postings: Postings, block: int, wanted: bool) -> int:
     """Pass the block's run in each list, adding it if it is `wanted`. Return the postings added."""
     words, products, added = postings.words, by_products(postings.kind), 0
     for number in range(terms.n_listed):
         term = terms.listed[number]
-        header, weight = np.int64(item(words, term.at)), term.weight
-        if header >> COUNT_BITS != block:
-            continue
-        first, count = term.at + 1, header & COUNT_MASK
-        term.at = first + count
-        for ahead in range(0, 64, 16):
-            prefetch(words, min(first + count + ahead, len(words) - 1))
-        if not wanted:
-            continue
-        added += int(count)
-        if products:
-            for at in range(first, first + count):
-                word = np.int64(np.int32(item(words, at)))
-                place, product = word & 0xFFFF, (word >> 16) * weight
-                put(sums, place, item(sums, place) + (product + ROUND_UP >> 16))
-        else:
-            sign = 1 if weight > 0 else -1
-            for at in range(first, first + count):
-                word = np.int64(np.int32(item(words, at)))
-                place, code = word & 0xFFFF, (word >> 16) * sign
-                put(sums, place, item(sums, place) + min(max(code, 0), weight * sign))
+        header: Any = np.int64(item(words, term.at))
+        if header >> COUNT_BITS == block:
+            count = header & COUNT_MASK
+            if wanted:
+                _add_run(sums, terms, words, term, count, products)
+                added += count
+            term.at += 1 + count
     return added
 
 

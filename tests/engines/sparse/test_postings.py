@@ -6,8 +6,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastknn import Index
-from fastknn.engines.sparse import engine
+from fastknn import Index, Other
+from fastknn.core.duplicates import link_duplicates
+from fastknn.core.rows import to_sparse
+from fastknn.engines.sparse import duplicates, engine
+from fastknn.engines.sparse.duplicates import find_sparse_duplicates
 from fastknn.engines.sparse.postings import BLOCK
 
 METRICS = ["cosine", "euclidean", "sqeuclidean", "manhattan", "inner_product", "hamming", "jaccard"]
@@ -30,6 +33,7 @@ VALUES = {
     "unit": lambda rng, mask: unit(mask * rng.random(mask.shape)),
     "signed": lambda rng, mask: mask * rng.normal(size=mask.shape),
     "heavy_tailed": lambda rng, mask: mask * rng.standard_cauchy(mask.shape) ** 3,
+    "one_large_column": lambda rng, mask: np.c_[rng.lognormal(10, 1, len(mask)), mask[:, 1:]],
     "any_scale": lambda rng, mask: (
         mask * rng.normal(size=mask.shape) * 10.0 ** rng.uniform(-170, 100, (len(mask), 1))
     ),
@@ -130,3 +134,31 @@ def test_rows_that_share_nothing_come_by_number(metric):
     X = sparse.csr_array((values, np.arange(count), np.arange(count + 1)), (count, 2**20))
     index = sparse_index(X, metric)
     assert_array_equal(index.query(X[[-1]], 4)[1], [[count - 1, 0, 1, 2]])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_masks_keys_and_counts(metric):
+    X, Q = sample("signed", 2000, 3)
+    index, dense = sparse_index(hashed(X), metric), Index(X, metric, algorithm="brute")
+    keys = np.arange(len(X)) % 7
+    for among in (keys > 1, Other(keys, keys[: len(Q)])):
+        assert_array_equal(
+            index.query(hashed(Q), 9, among=among)[1], dense.query(Q, 9, among=among)[1]
+        )
+    radii = dense.query(Q, 20)[0][:, -1]
+    assert_array_equal(
+        index.count_radius(hashed(Q), rescaled(radii, metric)), dense.count_radius(Q, radii)
+    )
+
+
+def test_equal_rows_are_linked_and_others_are_not():
+    X = sample("counts", 900, 4)[0]
+    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0))
+    assert_array_equal(links, link_duplicates(X)[0])
+
+
+def test_rows_with_equal_hashes_are_compared(monkeypatch):
+    monkeypatch.setattr(duplicates, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
+    X = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0, 2], [0, 2], [1, 2.0]])
+    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0))
+    assert_array_equal(links, [1, -1, -1, -1, 5, -1, -1])

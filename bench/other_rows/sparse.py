@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from bench import oracle
-from bench.contenders import THREADS, Contender, Core
+from bench.contenders import THREADS, Contender
 from bench.data import FEWEST_QUERIES, FEWEST_ROWS, Split
 from bench.other_rows import Rows, add_peers
 from bench.prepare import unpack_debian
@@ -82,6 +82,18 @@ def _split(arrays, scale, queries=QUERIES, times=1):
     return Split(X, y, Q, y_true, "cosine", truth)
 
 
+class SparseIndex:
+    """`Index`, which answers a radius query in the flat form that the peers give."""
+
+    def __init__(self, contender, X, metric):
+        self.index = contender.library.Index(X, metric)
+        self.nearest = self.index.query
+
+    def within(self, Q, radius):
+        found = self.index.query_radius_flat(Q, radius, sort=False)
+        return sparse.csr_matrix(found, (Q.shape[0], len(self.index)))
+
+
 class TopProducts:
     """Keeps the largest products of unit rows. Rows that share no column are left out."""
 
@@ -108,6 +120,10 @@ add_peers(
 )
 
 
+def _fit(contender, X):
+    return (SparseIndex if contender.ours else contender.build)(contender, X, "cosine")
+
+
 def _row_lists(found):
     return np.split(found.indices, found.indptr[1:-1]) if sparse.issparse(found) else found
 
@@ -121,7 +137,7 @@ def _check_nearest(split, found, k, strict, skip=0):
 
 def _timed(contender, split, ask):
     """Fit, and `ask(index, Q)`. A range stands for the queries, since a matrix has no length."""
-    fit = partial(contender.build, contender, split.X, split.metric)
+    fit = partial(_fit, contender, split.X)
     if contender.ours:
         return measure(fit, lambda index: ask(index, split.Q))
     numbers = range(split.Q.shape[0])
@@ -154,7 +170,7 @@ def similar_pairs(contender, split):
 
 
 def one_query(contender, split):
-    index = (Core if contender.ours else contender.build)(contender, split.X, split.metric)
+    index = _fit(contender, split.X)
     result, answers = measure_batch(
         lambda: None,
         lambda _, rows: [index.nearest(row, K)[1] for row in rows],
@@ -169,7 +185,7 @@ def footprint(contender, split):
     """Time and memory, against those for the first tenth of the rows."""
 
     def run(X):
-        fit = partial(Core, contender, X, split.metric)
+        fit = partial(_fit, contender, X)
         return measure_memory(fit, lambda index: index.nearest(split.Q, K))
 
     tenth, _ = run(split.X[: split.X.shape[0] // 10])

@@ -35,6 +35,7 @@ def fit_space_with_holes(rows: Array, metric: Metric) -> Space:
 class Blocks(Record):
     values: Array3[np.float32]  # (block, column, BLOCK)
     ids: Array1[np.int32]  # For each place in a block. A place that only fills it up has -1.
+    filled: Array1[np.float32]  # How many values each place has; NaN, so never passing, beside -1.
     lows: Array3[np.float32]  # (block // BOXES, column, BOXES), and NaN if any row has a hole.
     highs: Array3[np.float32]
     leading: int  # The first so many blocks hold the commonest pattern.
@@ -112,6 +113,9 @@ def build_blocks(rows: Array, space: Space, n_jobs: int | None) -> Blocks:
     ids = np.full(places.size, -1, np.int32)
     ids[np.cumsum(repeats) - repeats] = order
 
+    filled = np.full(places.size, np.nan, np.float32)
+    filled[ids >= 0] = (width - np.count_nonzero(np.isnan(points), axis=1))[order]
+
     values = aligned((len(places), width, BLOCK))
     lows, highs = np.zeros((2, padded(len(places), BOXES), width), np.float32)
 
@@ -122,4 +126,4 @@ def build_blocks(rows: Array, space: Space, n_jobs: int | None) -> Blocks:
 
     run_spans(pack, len(places), 16 * BLOCK * width, n_jobs)
     lows, highs = (side.reshape(-1, BOXES, width).swapaxes(1, 2).copy() for side in (lows, highs))
-    return Blocks(values, ids, lows, highs, padded(int(sizes[0]), BLOCK) // BLOCK)
+    return Blocks(values, ids, filled, lows, highs, padded(int(sizes[0]), BLOCK) // BLOCK)

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastknn.core.shortlist import new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import Space
 from fastknn.engines.costs import COSTS
 from fastknn.engines.holes.build import BOXES, Blocks
-from fastknn.engines.holes.scan import Scan, scan_blocks
+from fastknn.engines.holes.scan import LINE, Scan, scan_blocks, shortlist_size
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
@@ -60,12 +61,15 @@ class HolesWorkspace:
         affordable = min(int(4 * TASK_WORK / engine.query_cycles()), 2**18 // most_k)
         lines = max(1, min(_MOST_LINES, n_queries, affordable))
         self.collector = source.collector(self._space.margins, lines, most_k)
+        self.collector.is_tight = True  # No norm stands in for the metric, but the means do.
         self._scan = Scan(
             blocks=blocks,
             collector=self.collector,
             points=np.empty((n_queries, width), np.float32),
+            lines=np.empty(lines, LINE),
+            columns=np.empty((lines, width), np.int32),
             bounds=np.empty((lines, len(blocks.lows) * BOXES), np.float32),
-            filled=np.empty(lines, np.float32),
+            shortlist=new_shortlist(lines * shortlist_size(most_k)),
             budget=int(TASK_WORK / self._row_cycles),
         )
 

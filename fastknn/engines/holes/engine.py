@@ -69,6 +69,7 @@ class HolesWorkspace:
             lines=np.empty(lines, LINE),
             columns=np.empty((lines, width), np.int32),
             bounds=np.empty((lines, len(blocks.lows) * BOXES), np.float32),
+            gaps=np.empty(len(blocks.centres) * BOXES, np.float32),
             shortlist=new_shortlist(lines * shortlist_size(most_k)),
             budget=int(TASK_WORK / self._row_cycles),
         )

@@ -24,8 +24,9 @@ from fastknn.core.collector import (
     tighten_bound,
 )
 from fastknn.core.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.engines.holes.build import BLOCK, BOXES, Blocks
-from fastknn.runtime.arrays import Array, Array2
+from fastknn.engines.holes.build import BOXES, Blocks
+from fastknn.engines.holes.order import BLOCK
+from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, subroutine, wide_kernel
 from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zeros16
@@ -34,6 +35,7 @@ from fastknn.runtime.simd.vector import add_product, maximum, minimum, where
 
 _MEASURING_WORK = 64  # Of offering a row, in rows scanned.
 _FIRST_BLOCKS, _MOST_FIRST_BLOCKS = 3, 16
+_CHECKED_COLUMNS = 8  # After each so many, a block is left if none of its rows can pass.
 
 LINE = np.dtype(
     [
@@ -55,6 +57,7 @@ class Scan(Record):
     lines: Annotated[Array, LINE]
     columns: Array2[np.int32]  # For each line, those that its query has, and then its holes.
     bounds: Array2[np.float32]  # For each line and block, the least P; infinity once it is done.
+    gaps: Array1[np.float32]  # From one query to each of the `centres`, squared.
     shortlist: Shortlist  # Of means. Each line has a part of `shortlist_size`.
     budget: int  # Of one call, in rows scanned.
     done: Counter = 0  # Queries.
@@ -144,48 +147,47 @@ def _scan_block(scan: Scan, line: int, block: int) -> None:
     values, limit = scan.blocks.values, _power_limit(scan, line)
     point = line_of(scan.points, scan.done + line, scan.points.shape[1])
     a = b = c = d = zeros16()
-    for place in range(scan.lines[line].filled):
-        j = item(scan.columns, line * len(point) + place)
-        at, value = (block * len(point) + j) * BLOCK, item(point, j)
-        a = _add_square(a, load16(values, at), value)
-        b = _add_square(b, load16(values, at + 16), value)
-        c = _add_square(c, load16(values, at + 32), value)
-        d = _add_square(d, load16(values, at + 48), value)
+    filled = scan.lines[line].filled
     scan.work += BLOCK
-    if bits(minimum(minimum(a, b), minimum(c, d)) <= limit):
-        powers = on_stack(np.float32, BLOCK)
-        store(powers, 0, a)
-        store(powers, 16, b)
-        store(powers, 32, c)
-        store(powers, 48, d)
-        _shortlist_block(scan, line, block, powers)
+    for first in range(0, filled, _CHECKED_COLUMNS):
+        for place in range(first, min(first + _CHECKED_COLUMNS, filled)):
+            j = item(scan.columns, line * len(point) + place)
+            at, value = (block * len(point) + j) * BLOCK, item(point, j)
+            a = _add_square(a, load16(values, at), value)
+            b = _add_square(b, load16(values, at + 16), value)
+            c = _add_square(c, load16(values, at + 32), value)
+            d = _add_square(d, load16(values, at + 48), value)
+        if not bits(minimum(minimum(a, b), minimum(c, d)) <= limit):
+            return
+    powers = on_stack(np.float32, BLOCK)
+    store(powers, 0, a)
+    store(powers, 16, b)
+    store(powers, 32, c)
+    store(powers, 48, d)
+    _shortlist_block(scan, line, block, powers)
 
 
 @helper
-def _bound_blocks(blocks: Blocks, point: Array, bounds: Array) -> None:
-    lows, highs, width = blocks.lows, blocks.highs, len(point)
-    for first in range(0, len(bounds), BOXES):
+def _powers_to_boxes(lows: Array, highs: Array, point: Array, out: Array) -> None:
+    for first in range(0, len(out), BOXES):
         powers = zeros16()
-        for j in range(width):
-            at, value = first * width + j * BOXES, item(point, j)
+        for j in range(len(point)):
+            at, value = first * len(point) + j * BOXES, item(point, j)
             gaps = maximum(load16(lows, at) - value, zeros16() + value - load16(highs, at))
             gaps = maximum(gaps, 0)  # Also where they are NaN.
             powers = add_product(powers, gaps, gaps)
-        store(bounds, first, powers)
-    for block in range(len(blocks.values), len(bounds)):
-        put(bounds, block, np.inf)
+        store(out, first, powers)
 
 
 @helper
-def _nearest_block(bounds: Array, count: int) -> int:
-    """The block of the least bound, among the first `count` at least."""
-    least = load16(bounds, 0)
-    for first in range(BOXES, count, BOXES):
-        least = minimum(least, load16(bounds, first))
-    bound, first = lane_min(least), 0
-    while not bits(load16(bounds, first) == bound):
-        first += BOXES
-    return first + lowest_bit(bits(load16(bounds, first) == bound))
+def _place_of_least(values: Array) -> int:
+    least = load16(values, 0)
+    for first in range(16, len(values), 16):
+        least = minimum(least, load16(values, first))
+    value, first = lane_min(least), 0
+    while not bits(load16(values, first) == value):
+        first += 16
+    return first + lowest_bit(bits(load16(values, first) == value))
 
 
 @helper
@@ -209,14 +211,18 @@ def _begin_line(scan: Scan, line: int) -> None:
 def _scan_nearest(scan: Scan, line: int) -> None:
     """Begin a query with its nearest blocks, so that it has a short radius for all the others."""
     blocks, bounds = scan.blocks, line_of(scan.bounds, line, scan.bounds.shape[1])
-    _bound_blocks(blocks, line_of(scan.points, scan.done + line, scan.points.shape[1]), bounds)
-    scan.work += len(bounds)
-    for _ in range(min(_FIRST_BLOCKS + scan.collector.k // 16, blocks.leading, _MOST_FIRST_BLOCKS)):
-        block = _nearest_block(bounds, blocks.leading)
-        if item(bounds, block) > _power_limit(scan, line):
-            break
-        put(bounds, block, np.inf)
-        _scan_block(scan, line, block)
+    point = line_of(scan.points, scan.done + line, scan.points.shape[1])
+    _powers_to_boxes(blocks.lows, blocks.highs, point, bounds)
+    bounds[len(blocks.values) :] = np.inf
+    _powers_to_boxes(blocks.centres, blocks.centres, point, scan.gaps)
+    scan.work += len(bounds) + len(scan.gaps)
+    for _ in range(min(_FIRST_BLOCKS + scan.collector.k // 16, _MOST_FIRST_BLOCKS)):
+        place = _place_of_least(scan.gaps)
+        put(scan.gaps, place, np.inf)
+        block = blocks.first_centred + place
+        if block < len(bounds) and item(bounds, block) <= _power_limit(scan, line):
+            put(bounds, block, np.inf)
+            _scan_block(scan, line, block)
 
 
 @wide_kernel

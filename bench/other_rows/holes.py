@@ -111,7 +111,7 @@ WORKLOADS = {
     "other/impute_california": (Holed(Data("california"), 0.1), _race, faster(25)),
     "other/impute_satellite": (Holed(Data("satellite"), 0.1), _race, faster(10)),
     "other/impute_200kx20": (
-        Holed(Data("mixture", 160_000, 20), 0.1),
+        Holed(Data("mixture", 160_000, 20, 40_000), 0.1),
         {"fastknn": footprint},
         figure("peak MB", most=500),
     ),

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.threads import run_spans
 from fastknn.search.index import Index
 from fastknn.search.request import Request
 
-BATCH_NEIGHBORS = 2**20  # Looked at in one step, for all its holes together.
+BATCH_NEIGHBORS = 2**18  # Looked at in one step, for all its holes together.
 _LEAST_SHARE = 0.2  # A column with fewer donors than this is always searched alone.
 
 
@@ -39,27 +41,52 @@ def find_donors(
     width = min(len(rows), math.ceil((k + 4 * math.sqrt(k * (1 - share))) / share) + 1)
     holes = holes & common
     for batch in _batches(holes.sum(axis=1), width):
-        distances, nearest = index.nearest(Request(Q[batch], n_jobs, name="X"), width)
-        lines, columns = np.nonzero(holes[batch])
-        values = rows[nearest[lines], columns[:, None]]
-        distances = np.where(np.isnan(values), np.nan, distances[lines])
-        places = np.argsort(np.isnan(distances), axis=1, kind="stable")[:, :k]
-        distances, values = (np.take_along_axis(each, places, 1) for each in (distances, values))
-        served = ~np.isnan(distances[:, -1])
-        donors = Donors(*(each[served] for each in (batch[lines], columns, distances, values)))
-        unserved[donors.queries, donors.columns] = False
+        found = index.nearest(Request(Q[batch], n_jobs, name="X"), width)
+        donors = _donors_among(rows, batch, holes[batch], *found, min(k, width), n_jobs)
+        served = ~np.isnan(donors.distances[:, -1])
+        donors.distances[~served] = np.nan
+        unserved[donors.queries[served], donors.columns[served]] = False
         yield donors
-    for column in np.flatnonzero(unserved.any(axis=0)).tolist():
-        yield from _column_donors(rows, Q, column, unserved[:, column], k, n_jobs)
+    for column in np.flatnonzero(unserved.any(axis=0)):
+        among = ~np.isnan(rows[:, column])
+        for batch in _batches(unserved[:, column], k):
+            request = Request(Q[batch], n_jobs, name="X", among=among)
+            distances, nearest = index.nearest(request, min(k, np.count_nonzero(among)))
+            yield Donors(batch, np.full(len(batch), column), distances, rows[nearest, column])
 
 
-def _column_donors(
-    rows: Array, Q: Array, column: int, holes: Array, k: int, n_jobs: int | None
-) -> Iterator[Donors]:
-    index = Index(rows[~np.isnan(rows[:, column])], "nan_euclidean", n_jobs=n_jobs)
-    for batch in _batches(holes, k):
-        distances, nearest = index.query(Q[batch], min(k, len(index)))
-        yield Donors(batch, np.full(len(batch), column), distances, index.data[nearest, column])
+def _donors_among(
+    rows: Array, batch: Array, holes: Array, near: Array, found: Array, k: int, n_jobs: int | None
+) -> Donors:
+    """For the `holes` of a `batch` of queries, from the rows `found` at the distances `near`."""
+    lines, columns = np.divmod(np.flatnonzero(holes), holes.shape[1])
+    distances, values = np.full((len(lines), k), np.nan), np.zeros((len(lines), k))
+
+    def pick(span: slice) -> None:
+        pick_donors(rows, near, found, lines[span], columns[span], distances[span], values[span])
+
+    run_spans(pick, len(lines), 20 * k, n_jobs)
+    return Donors(batch[lines], columns, distances, values)
+
+
+@kernel
+def pick_donors(
+    rows: Array,
+    near: Array,
+    found: Array,
+    lines: Array,
+    columns: Array,
+    distances: Array,
+    values: Array,
+) -> None:
+    """For each hole, write the first of the rows on its line that have its column."""
+    for hole in range(len(lines)):
+        line, count = lines[hole], 0
+        for place in range(found.shape[1]):
+            value = rows[found[line, place], columns[hole]]
+            if count < values.shape[1] and not math.isnan(value):
+                distances[hole, count], values[hole, count] = near[line, place], value
+                count += 1
 
 
 def _batches(hole_counts: Array, width: int) -> list[Array]:

@@ -114,12 +114,12 @@ class KNNImputer(impute.KNNImputer):
         reached = ~np.isnan(donors.distances[:, 0])
         if not reached.any():
             return
-        queries, columns, distances, values = (each[reached] for each in donors)
+        queries, columns, distances, values = (each.compress(reached, axis=0) for each in donors)
         weights = _weights(distances, self.weights)
         totals = weights.sum(axis=1)
         if not totals.all():
             raise ValueError("weights gave all the donors of some hole a weight of zero")
-        X[queries, columns] = (weights * values).sum(axis=1) / totals
+        X[queries, columns] = np.einsum("ij,ij->i", weights, values) / totals
 
     def _nan_marks_holes(self) -> bool:
         return self.__sklearn_tags__().input_tags.allow_nan
@@ -158,4 +158,6 @@ def _weights(distances: Array, rule: Any) -> Array:
         raise ValueError(f"weights must return shape {distances.shape}, not {weights.shape}")
     weights = np.where(np.isnan(distances) | np.isnan(weights), 0, weights)
     infinite = np.isinf(weights)
-    return np.where(infinite.any(axis=1, keepdims=True), infinite, weights)
+    if infinite.any():
+        return np.where(infinite.any(axis=1, keepdims=True), infinite, weights)
+    return weights

@@ -132,7 +132,7 @@ class _Tree:
             raise ValueError("return_distance must be True if sort_results is True")
         radius = np.ravel(r)[0] if np.shape(r) == (1,) else r
         if count_only:
-            return np.diff(self._rows.query_radius_flat(X, radius, False)[2])
+            return self._rows.count_radius(X, radius)
         distances, rows, offsets = self._rows.query_radius_flat(X, radius, sort_results)
         if return_distance:
             return split(rows, offsets), split(distances, offsets)

@@ -95,6 +95,14 @@ def finish(collector: Collector, line: int, query: int, ids: Array, count: int) 
 
 
 @helper
+def abandon(collector: Collector, query: int) -> None:
+    """Forget the one query in flight, so that it can begin again."""
+    if collector.goal != NEAREST:
+        collector.total -= item(collector.counts, query)
+        put(collector.counts, query, 0)
+
+
+@helper
 def rows_for_bound(collector: Collector) -> int:
     """Once this many rows pass a filter, the farthest of them bounds the k-th distance.
 

@@ -30,13 +30,13 @@ class Margins(Record):
     growth: float = 1.0
 
 
-def float32_margins(width: int) -> Margins:
-    """For rows that are only cast to float32.
+def cast_margins(width: int, rounding: float = ROUNDING, underflow: float = UNDERFLOW) -> Margins:
+    """For rows that are only cast, by default to float32.
 
     The cast costs u(2a + r), and a float32 power of w columns (w + 4)u. The formula's own error,
     and that of the limits made from a prune radius, fit in what is added to those.
     """
-    return Margins(slack=UNDERFLOW, rounding=4 * ROUNDING, growth=1 + (width + 16) * ROUNDING)
+    return Margins(slack=underflow, rounding=4 * rounding, growth=1 + (width + 16) * rounding)
 
 
 @helper

@@ -5,6 +5,7 @@ Every form of the same values gives the same bits, so rows are searched in which
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,21 @@ _SPARSE_ROW_BYTES = 24  # What any sparse row costs, on top of its values.
 _SPARSE_VALUE_CYCLES = 10
 
 
+@dataclass
+class Fallback:
+    """A finer filter that an engine builds once its own has wasted enough. It is never stored."""
+
+    structure: Any = None
+    wasted: float = 0  # In cycles.
+
+    def repaid(self, cycles: float, cost: float, build: Callable[[], Any]) -> Any:
+        """The structure, if it is built or so many more wasted `cycles` repay its `cost`."""
+        self.wasted += cycles
+        if self.structure is None and self.wasted > cost:
+            self.structure = build()  # Threads that race build equal ones.
+        return self.structure
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Dense rows, their metric, and the links between equal rows if engines skip those."""
@@ -47,6 +63,7 @@ class Source:
     rows: Rows
     metric: Metric
     next_copy: Array = field(default_factory=lambda: NO_COPIES)
+    fallback: Fallback = field(default_factory=Fallback, init=False)
 
     def collector(self, margins: Margins, lines: int, most_k: int) -> Collector:
         """For an engine with these `margins`, and with so many `lines` of queries in flight."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.margins import CLAMP, Margins, float32_margins
+from fastknn.core.margins import CLAMP, UNDERFLOW, Margins, cast_margins
 from fastknn.core.metrics import Metric
-from fastknn.core.norms import L2, Norm, accumulate, join_lanes, to_length
+from fastknn.core.norms import L2, ROUNDING, Norm, accumulate, join_lanes, to_length
 from fastknn.core.rows import Rows, widened
 from fastknn.runtime.arrays import Array, frozen, padded
 from fastknn.runtime.jit import kernel
@@ -72,12 +72,38 @@ class Space(NamedTuple):
 
     def embed_into(self, out: Array, at: int, by_row: int, by_column: int, rows: Array) -> None:
         """Write the points of C-ordered rows from a flat offset, with the given strides."""
-        metric, anchor, centre, scales, _ = self
-        if metric.lift is not None:
-            lifted = np.empty((len(rows), len(centre)))
-            metric.lift(metric, rows, anchor, lifted)
-            rows = lifted
-        embed_rows(rows, centre, scales, out, at, by_row, by_column)
+        rows = rows if self.metric.lift is None else self.lifted(rows)
+        embed_rows(rows, self.centre, self.scales, out, at, by_row, by_column)
+
+    def lifted(self, rows: Array) -> Array:
+        if self.metric.lift is None:
+            return rows
+        lifted = np.empty((len(rows), self.width))
+        self.metric.lift(self.metric, rows, self.anchor, lifted)
+        return lifted
+
+    def margins_for(self, rounding: float, underflow: float) -> Margins:
+        """For points in another precision than float32."""
+        return _margins(
+            self.metric,
+            self.centre,
+            self.margins.stretch / self.metric.stretch,
+            rounding,
+            underflow,
+        )
+
+
+def _margins(
+    metric: Metric, centre: Array, unit: float, rounding: float, underflow: float
+) -> Margins:
+    cast = cast_margins(len(centre), rounding, underflow)
+    return Margins(
+        stretch=metric.stretch * unit,
+        squared=metric.squared,
+        slack=cast.slack + unit * float(metric.slack + metric.rounding * np.abs(centre).sum()),
+        rounding=cast.rounding + metric.rounding,
+        growth=cast.growth + metric.rounding,
+    )
 
 
 def has_space(rows: Rows, metric: Metric) -> bool:
@@ -101,14 +127,7 @@ def fit_space(rows: Array, metric: Metric) -> Space:
     typical = float(_median(sizes)[0]) or float(sizes.max()) or 1.0
     unit = 2.0 ** -min(max(math.frexp(typical)[1], -500), 500)
     scales = frozen(np.full(len(centre), unit) * metric.scales)
-    cast = float32_margins(len(centre))
-    margins = Margins(
-        stretch=metric.stretch * unit,
-        squared=metric.squared,
-        slack=cast.slack + unit * float(metric.slack + metric.rounding * np.abs(centre).sum()),
-        rounding=cast.rounding + metric.rounding,
-        growth=cast.growth + metric.rounding,
-    )
+    margins = _margins(metric, centre, unit, ROUNDING, UNDERFLOW)
     return Space(metric, anchor, centre, scales, margins)
 
 

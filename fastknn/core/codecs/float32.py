@@ -7,9 +7,12 @@ import numpy as np
 from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms
 from fastknn.core.norms import L1, L2, LInf, Norm, accumulate_gap
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.cpu import LEVEL
 from fastknn.runtime.simd.lanes import lane_sum, zero_tile, zeros8
 from fastknn.runtime.simd.memory import load8, load16, spread, store
 from fastknn.runtime.simd.vector import TILE_ROWS, add_product, where
+
+_WIDENING = 1.7 if "avx512f" in LEVEL.features else 1  # What 512-bit vectors gain.
 
 
 class Float32(Codec):
@@ -59,7 +62,7 @@ class Float32(Codec):
 class Products(Float32):
     """Euclidean distance from dot products."""
 
-    cycles_a_value = 1 / 13
+    cycles_a_value = 1 / 13 / _WIDENING
 
     def add_column(self, sums: Any, queries: Any, rows: Any) -> Any:
         return add_product(sums, queries, rows)
@@ -75,7 +78,7 @@ class Products(Float32):
 class Gaps(Float32):
     """A norm's power of the differences. Nothing cancels, so points need no origin nearby."""
 
-    cycles_a_value = 1 / 10
+    cycles_a_value = 1 / 10 / _WIDENING
     is_euclidean = False
     norm: ClassVar[Norm]
 

@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastknn.core.codecs.int8 import LEAST_SCALE, SEGMENT_COLUMNS, Int8
+from fastknn.core.codecs.int8 import LEAST_SCALE, SEGMENT_COLUMNS, Int8, joined_lines
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import instruction
 from fastknn.runtime.numba_internals import cgutils
@@ -43,8 +43,7 @@ def _pairs_of(builder: Any, name: str, operand: Any, result: Any, a: Any, b: Any
     for lanes in (range(8), range(8, 16)):
         left, right = (builder.bitcast(shuffle(builder, x, lanes), operand) for x in (a, b))
         halves.append(call_llvm(builder, f"llvm.x86.avx2.{name}", result, left, right))
-    order = list(range(2 * result.count))
-    return builder.shuffle_vector(*halves, ir.Constant(ir.VectorType(I32, len(order)), order))
+    return joined_lines(builder, *halves)
 
 
 @instruction

@@ -71,7 +71,7 @@ class ProbingWorkspace(ScanWorkspace):
         self, n_probe: int, cells: Cells, source: Source, n_queries: int, most_k: int
     ) -> None:
         super().__init__(cells, source, n_queries, most_k)
-        self._n_probe = n_probe
+        self._n_probe, self._is_exact = n_probe, False
 
     def _bound(self, quantiser: Quantiser) -> None:
         squares = self._bounds_by_query
@@ -127,6 +127,7 @@ class EstimatingWorkspace(ScanWorkspace):
         blur = 20 * cells.codec.relative_error / math.sqrt(self._batch.tile.queries.columns)
         self._candidates.caution = min(4 * self._margin / math.sqrt(cells.space.width), 1.0)
         rests, states = np.zeros(n_queries, np.float32), np.empty(n_queries, ESTIMATE_STATE)
+        self._is_exact = False
         self._ranking = Estimates(self._margin, rests, blur, states)
 
     def _tile(self, n_queries: int, room: int) -> Tile:

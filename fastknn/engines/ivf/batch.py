@@ -40,6 +40,7 @@ class Batch(Record):
     cell_keys: Array2[np.int32]  # The least and the greatest key in each cell. Optional.
     done: Counter = 0  # Visits to cells, and then answers.
     work: Counter = 0
+    checked: Counter = 0  # Rows that passed a tile.
 
 
 @helper

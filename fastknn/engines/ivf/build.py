@@ -11,7 +11,7 @@ from fastknn.cluster.lloyd import Clustering, longest_span
 from fastknn.cluster.seeding import random_centres
 from fastknn.core.codecs.codec import Codec, Panel, RowTerms
 from fastknn.core.codecs.panels import pack
-from fastknn.core.margins import CLAMP, float32_margins
+from fastknn.core.margins import CLAMP, cast_margins
 from fastknn.core.space import SPARE_ROWS, Space, as_points, euclidean_lengths, new_points
 from fastknn.core.tables import as_blocks, distance_table
 from fastknn.engines.engine import BuildTask
@@ -138,7 +138,7 @@ def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
     """Centres in float32, from a few of Lloyd's steps on a sample."""
     count, width = len(task.rows), points.clustered
     chosen = task.rng.choice(count, min(count, ROWS_A_CENTRE * clusters), replace=False)
-    sample, margins = points.of(chosen)[: len(chosen)], float32_margins(width)
+    sample, margins = points.of(chosen)[: len(chosen)], cast_margins(width)
     clustering = Clustering(sample, width, clusters, _as_own_points, margins, task.n_jobs)
     centres = random_centres(clustering, task.rng)
     for _ in range(ITERATIONS):
@@ -152,7 +152,7 @@ def _place(
 ) -> tuple[Array, Array]:
     """Each point's nearest centre, and its squared distance."""
     labels, squares, width = np.empty(count, np.int32), np.empty(count), centres.shape[1]
-    packed = pack_centres(centres.astype(np.float64), as_points(centres), float32_margins(width))
+    packed = pack_centres(centres.astype(np.float64), as_points(centres), cast_margins(width))
 
     def place(span: slice) -> None:
         points = points_of(span)[: span.stop - span.start]

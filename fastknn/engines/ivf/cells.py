@@ -38,3 +38,13 @@ class Cells(NamedTuple):
     @property
     def margins(self) -> Margins:
         return self.prefix.widened(self.space.margins) if self.prefix else self.space.margins
+
+    def renumbered(self, numbers: Array) -> "Cells":
+        """The same cells, with `numbers[row]` as the id of each row."""
+        codes = self.refine_codes
+        if len(codes):
+            codes = np.zeros((numbers[-1] + 1, codes.shape[1]), codes.dtype)
+            codes[numbers] = self.refine_codes
+        return self._replace(
+            panel=self.panel._replace(ids=numbers.take(self.panel.ids)), refine_codes=codes
+        )

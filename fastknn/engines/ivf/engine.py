@@ -32,12 +32,7 @@ class IvfEngine(NamedTuple):
         return ", ".join([*parts, f"{cells.codec.name} filter"])
 
     def renumbered(self, numbers: Array) -> "IvfEngine":
-        panel, codes = self.cells.panel, self.cells.refine_codes
-        if len(codes):
-            codes = np.zeros((numbers[-1] + 1, codes.shape[1]), codes.dtype)
-            codes[numbers] = self.cells.refine_codes
-        panel = panel._replace(ids=numbers.take(panel.ids))
-        return IvfEngine(self.cells._replace(panel=panel, refine_codes=codes))
+        return IvfEngine(self.cells.renumbered(numbers))
 
     def approximations(self) -> CellApproximations | None:
         quantiser = self.cells.quantiser

@@ -104,6 +104,6 @@ def scan_cells(ranking: Bounds | Estimates, batch: Batch) -> bool:
             finish(batch.collector, query, query, batch.picks, count)
             work += count * (width + 100)
         work += checked * (width // 3 + 100)
-        batch.done += 1
+        batch.done, batch.checked = batch.done + 1, batch.checked + checked
     batch.work += work
     return batch.done < visits + len(batch.order)

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.codecs.codec import EncodedQueries, RowTerms, Tile
-from fastknn.core.codecs.float32 import L2Gaps
+from fastknn.core.codecs.float32 import L2Gaps, Products
 from fastknn.core.codecs.panels import encode_queries, filter_slab, new_queries
-from fastknn.core.collector import rows_for_bound
+from fastknn.core.collector import Collector, rows_for_bound
+from fastknn.core.rows import take
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import new_points, point_lengths
 from fastknn.core.tables import fill_table, new_table
-from fastknn.engines.costs import COSTS
+from fastknn.engines.costs import COSTS, building_cycles, measuring_cycles
+from fastknn.engines.engine import BuildTask
 from fastknn.engines.ivf.batch import PICKS, RUN, Batch
+from fastknn.engines.ivf.build import flat_cells
 from fastknn.engines.ivf.candidates import CANDIDATE_STATE, Candidates
 from fastknn.engines.ivf.cells import Cells, Quantiser
 from fastknn.engines.ivf.ranking import Bounds
@@ -34,6 +37,9 @@ _EARLY_ROUNDS = (
     0.1,
 )  # Shares of the prune radius. A last round takes all cells that are left.
 _SCRATCH_BYTES = 2**26
+# A scan starts again in float32 once checking rows, beyond the usual number for each neighbour,
+# has cost this share of that.
+_USUAL_CHECKS, _PATIENCE = 50, 0.25
 _NO_KEYS, _L2_GAPS = np.empty((0, 2), np.int32), L2Gaps()
 
 
@@ -65,9 +71,11 @@ class ScanWorkspace:
         most_k: int,
         share: float = 1.0,
         cell_keys: Array = _NO_KEYS,
+        collector: Collector | None = None,
     ) -> None:
         self._cells, space, prefix = cells, cells.space, cells.prefix
-        self.collector = source.collector(cells.margins, n_queries, most_k)
+        self._source, self._is_exact = source, share == 1
+        self.collector = collector or source.collector(cells.margins, n_queries, most_k)
         self._ranking: Any = Bounds()
         tile = self._tile(n_queries, self._room(most_k + 1))
         self._points = new_points(n_queries, space.width)
@@ -118,9 +126,43 @@ class ScanWorkspace:
             self._route(self._cells.quantiser)
         self._prepare_ranking()
         batch.done = batch.work = 0
+        batch.checked = 0
         while scan_cells(self._ranking, batch):
             checkpoint()
+            if finer := self._finer_cells():
+                return batch.work + self._restart_on(finer)
         return batch.work
+
+    def _finer_cells(self) -> Cells | None:
+        """A flat scan in float32, if the queries are so unlike the rows that it is faster."""
+        cells, count, width = self._cells, len(self._batch.order), self._cells.space.width
+        rows = cells.panel.ids.size
+        if not (self._is_exact and cells.codec.relative_error and cells.space.metric.is_euclidean):
+            return None
+        surplus = self._batch.checked - count * _USUAL_CHECKS * min(self.collector.k, rows / 1000)
+        wasted = measuring_cycles(surplus, width)
+        if wasted < _PATIENCE * count * rows * width * Products.cycles_a_value:
+            return None
+        return self._source.fallback.repaid(wasted, building_cycles(rows, width), self._build_finer)
+
+    def _build_finer(self) -> Cells:
+        ids = np.unique(self._cells.panel.ids)
+        task = BuildTask(
+            take(self._source.rows, ids),
+            self._cells.space.metric,
+            None,
+            np.random.default_rng(0),
+            1,
+        )
+        return flat_cells(task, Products()).renumbered(ids)
+
+    def _restart_on(self, finer: Cells) -> int:
+        collector, coarse = self.collector, self.collector.margins
+        collector.margins, collector.total, collector.counts[:] = finer.margins, 0, 0
+        count, most_k = len(self._batch.order), min(collector.k, collector.lists.rows.shape[1])
+        work = ScanWorkspace(finer, self._source, count, most_k, collector=collector).search()
+        collector.margins = coarse
+        return work
 
     def _embed(self) -> None:
         space, prefix, points = self._cells.space, self._cells.prefix, self._points

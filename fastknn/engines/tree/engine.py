@@ -12,17 +12,19 @@ from fastknn.core.rows import Rows, take
 from fastknn.core.shortlist import new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import Space
-from fastknn.engines.costs import COSTS, TYPICAL_K, Work
+from fastknn.engines.costs import COSTS, TYPICAL_K, Work, building_cycles, measuring_cycles
 from fastknn.engines.engine import BuildTask, Plan
 from fastknn.engines.survey import Survey
 from fastknn.engines.tree.build import LEAF_SIZE, Tree, build_tree
 from fastknn.engines.tree.count import count_in_tree
+from fastknn.engines.tree.fine import answer_finely, build_fine_tree
 from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.engines.tree.walk import Walk, find_leaves, shortlist_size, walk_tree
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
+_BLURRED_SHARE = 1 / 32  # A guess at the share of the rows that a blurred query measures.
 _LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
 # A walk looks at the points within so many radii, and more where many columns share few
 # dimensions, which boxes fit badly. They also fit badly around the diamond of the L1 norm.
@@ -97,6 +99,7 @@ class TreeWorkspace:
     def __init__(self, engine: TreeEngine, source: Source, n_queries: int, most_k: int) -> None:
         self._space, self._shape, tree, bounds = engine
         self._norm, self._point_cycles = self._space.metric.norm, engine.point_cycles()
+        self._source = source
         self._points = np.empty((n_queries, self._space.width), np.float32)
         self.collector = source.collector(self._space.margins, 1, most_k)
         self._walk = Walk(
@@ -108,6 +111,7 @@ class TreeWorkspace:
             codes=np.empty(tree.depth * FAN_OUT, np.int32),
             nodes=np.empty(tree.depth, np.int32),
             shortlist=new_shortlist(shortlist_size(most_k)),
+            deferred=np.empty(0 if len(bounds.least) or len(bounds.roots) else n_queries, np.int64),
             budget=int(TASK_WORK / self._point_cycles / source.metric.slowness),
         )
 
@@ -124,7 +128,26 @@ class TreeWorkspace:
         else:
             while walk_tree(self._shape, self._norm, walk):
                 checkpoint()
+            if walk.n_deferred:
+                self._answer_deferred()
         return int(walk.work * self._point_cycles)
+
+    def _answer_deferred(self) -> None:
+        walk, space = self._walk, self._space
+        queries, walk.n_deferred = walk.deferred[: walk.n_deferred], 0
+        ids = walk.tree.ids[: walk.tree.sizes[0].sum()]
+        fine_tree = self._source.fallback.repaid(
+            measuring_cycles(len(queries) * len(ids) * _BLURRED_SHARE, space.width),
+            3 * building_cycles(len(ids), space.width),
+            lambda: build_fine_tree(space, self._source.rows, ids),
+        )
+        if fine_tree is not None:
+            answer_finely(space, fine_tree, walk, queries)
+            return
+        patient = walk._replace(order=queries, deferred=queries[:0], done=0)
+        while walk_tree(self._shape, self._norm, patient):
+            checkpoint()
+        walk.work = patient.work
 
     def _counts_whole_nodes(self) -> bool:
         """Whether each point that looks near enough is one eligible row that is."""

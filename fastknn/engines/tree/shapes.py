@@ -61,6 +61,17 @@ def plane_heights(columns: Array, at: int, normal: Array, low: int, high: int) -
     return heights
 
 
+@helper
+def powers_to_boxes(norm: Norm, bounds: Array, node: int, point: Array) -> Any:
+    """In the precision of `bounds`."""
+    powers = zeros = where(lane_numbers() < 0, load8(bounds, 0), 0)
+    for j in range(len(point)):
+        value, at = item(point, j), (node * len(point) + j) * 2 * FAN_OUT
+        below, above = load8(bounds, at) - value, load8(bounds, at + FAN_OUT) - value
+        powers = accumulate(norm, powers, maximum(maximum(below, zeros - above), 0))
+    return powers
+
+
 class Shape(Record):
     """How a tree divides space."""
 
@@ -110,12 +121,7 @@ class Boxes(Shape):
             put(bounds, to + 2 * FAN_OUT * j + FAN_OUT, lane_max(high))
 
     def powers_to_children(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
-        powers = zeros8()
-        for j in range(len(point)):
-            value, at = item(point, j), (node * len(point) + j) * 2 * FAN_OUT
-            below, above = load8(bounds, at) - value, load8(bounds, at + FAN_OUT) - value
-            powers = accumulate(norm, powers, maximum(maximum(below, zeros8() - above), 0))
-        return powers
+        return powers_to_boxes(norm, bounds, node, point)
 
     def powers_to_farthest(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
         powers = zeros8()

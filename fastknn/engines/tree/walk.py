@@ -6,6 +6,7 @@ import numpy as np
 
 from fastknn.core.collector import (
     Collector,
+    abandon,
     begin,
     finish,
     keep_eligible,
@@ -30,6 +31,7 @@ from fastknn.runtime.simd.lanes import bits, lane, lane_min, lane_numbers, zeros
 from fastknn.runtime.simd.memory import item, line_of, load8, load16, prefetch, put, store
 from fastknn.runtime.simd.vector import reinterpret, where
 
+_LEAVES_A_TEST = 4  # So many are met between two tests for blur.
 _VISITED = 2**31 - 1
 _MOST_UNBOUNDED = 512  # Rows that wait to be measured where filters bound nothing from above.
 
@@ -46,6 +48,8 @@ class Walk(Record):
     nodes: Array1[np.int32]  # and the node that they belong to.
     shortlist: Shortlist
     budget: int  # Of one call, in points looked at.
+    deferred: Array1[np.int64]  # Queries that are given up as blurred. If empty, none is.
+    n_deferred: Counter = 0
     done: Counter = 0  # Queries.
     work: Counter = 0  # Points looked at.
 
@@ -76,7 +80,7 @@ def _eligible_children(
 
 @helper
 def point_length(norm: Norm, point: Array) -> Any:
-    power = np.float32(0)
+    power = item(point, 0) - item(point, 0)  # Zero, in the precision of the point.
     for j in range(len(point)):
         power = accumulate(norm, power, item(point, j))
     return to_length(norm, power)
@@ -127,6 +131,22 @@ def scan_leaf(
 
 
 @helper
+def _is_blurred(norm: Norm, walk: Walk, start: int, stop: int, point: Array) -> bool:
+    """Whether the margins of float32 are wider than a leaf, judging by three of its points."""
+    columns, collector = walk.tree.columns, walk.collector
+    away = across = np.float32(0)
+    for j in range(len(point)):
+        first = item(columns, j * columns.shape[1] + start)
+        away = accumulate(norm, away, first - item(point, j))
+        for other in ((start + stop) // 2, stop - 1):
+            across = accumulate(norm, across, first - item(columns, j * columns.shape[1] + other))
+    margin = collector.lists.states[0].slack + (collector.margins.growth - 1) * to_length(
+        norm, away
+    )
+    return margin > to_length(norm, across) and stop - start > 2
+
+
+@helper
 def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
     """Answer one query, and return the work done."""
     tree, collector, shortlist = walk.tree, walk.collector, walk.shortlist
@@ -143,7 +163,7 @@ def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
     roots = walk.key_bounds.roots
     node = np.int64(item(roots, item(collector.query_keys, query))) if len(roots) else 0
     depth, codes = 0, _eligible_children(shape, norm, walk, node, query, point)
-    count, checked, work = 0, 0, 0
+    count, checked, work, leaves = 0, 0, 0, 0
     while depth >= 0:
         code = lane_min(codes)
         if code > _code_of(limit):
@@ -162,6 +182,13 @@ def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
                 codes = _eligible_children(shape, norm, walk, node, query, point)
                 work += 4 * FAN_OUT
                 continue
+            leaves += 1
+            asks = leaves % _LEAVES_A_TEST == 0 and len(walk.deferred) > 0
+            if asks and _is_blurred(norm, walk, np.int64(first), first + size, point):
+                abandon(collector, query)
+                put(walk.deferred, walk.n_deferred, query)
+                walk.n_deferred += 1
+                return work
             before, count = (
                 count,
                 scan_leaf(norm, walk, first, first + size, query, point, limit, count),

@@ -1,0 +1,90 @@
+"""Rows and queries that a filter cannot resolve move to a finer one. Work is counted, not timed."""
+
+import numpy as np
+import oracle
+import pytest
+from forced import HARD_DATA, INT8_CODECS, searcher
+from numpy.testing import assert_array_equal
+
+from fastknn import Index
+from fastknn.search.request import Request
+
+
+def timestamps(rng, count):
+    X = rng.random((count, 2)) * [1e6, 1] + [1.7e9, 0]
+    X[::5, 0] = 0
+    return X, X[::10] + [0, 1e-3]
+
+
+def two_tight_groups(rng, count):
+    X = rng.random((count, 1)) + 1.7e9 * rng.integers(2, size=(count, 1))
+    return X, X[::10] + 1e-4
+
+
+def sentinel(rng, count):
+    X = rng.random((count, 2))
+    return X, X[::10] * [0, 1] - [99_999, 0]
+
+
+def far_queries(rng, count):
+    X = rng.random((count, 2))
+    return X, X[::10] + 1e6
+
+
+def cycles_and_answer(search, Q, k):
+    tally = []
+    answer = search._exact.nearest(Request(Q, 1), k, tally)
+    return sum(tally) / len(Q), answer
+
+
+@pytest.mark.parametrize("make", [timestamps, two_tight_groups, sentinel, far_queries])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_tree_does_no_more_work_on_more_rows(make, metric):
+    cycles = []
+    for count in (10_000, 100_000):
+        X, Q = make(np.random.default_rng(0), count)
+        search = searcher("kd_tree", X, metric)
+        each, answer = cycles_and_answer(search, Q, 5)
+        cycles.append(each)
+        oracle.assert_nearest([part[:20] for part in answer], X, Q[:20], metric)
+    assert cycles[1] < 4 * cycles[0]
+
+
+@pytest.mark.parametrize("kind", HARD_DATA)
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "cosine"])
+def test_the_fine_tree_gives_the_same_bits(kind, metric):
+    X = HARD_DATA[kind](np.random.default_rng(0), 3000, 3)
+    request = Request(np.vstack([X[:100], X[:100] + 1e8 * np.abs(X).max()]), 1, np.arange(200))
+    search, plain = searcher("kd_tree", X, metric), searcher("none", X, metric)
+    search.source.fallback.wasted = np.inf
+    distances, _ = expected = plain.nearest(request, 4)
+    assert_array_equal(search.nearest(request, 4), expected)
+    radii = distances[:, -1].copy()
+    assert_array_equal(*(np.hstack(each.within(request, radii, True)) for each in (search, plain)))
+    assert (
+        search.source.fallback.structure
+        or kind in ("ties", "signs", "constant")
+        or metric == "cosine"
+    )
+
+
+def test_a_few_blurred_queries_are_answered_without_a_second_tree():
+    X, Q = far_queries(np.random.default_rng(0), 20_000)
+    search = searcher("kd_tree", X)
+    oracle.assert_nearest(search.nearest(Request(Q[:2], 1), 3), X, Q[:2])
+    assert search.source.fallback.structure is None
+
+
+@pytest.mark.skipif(not INT8_CODECS, reason="Without bytes, the scan is in float32 already")
+def test_a_scan_moves_to_float32_for_queries_that_all_rows_are_as_far_from():
+    rng = np.random.default_rng(0)
+    X = np.abs(rng.normal(size=(30_000, 64)))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    index, Q = Index(X, algorithm="kmeans"), X[:600] / 255
+    fallback = index._rows.snapshot.indexed[0].searcher.source.fallback
+    index.query(X[:600], 5)
+    assert fallback.structure is None
+    distances, rows = index.query(Q, 5)
+    assert fallback.structure is not None
+    oracle.assert_nearest((distances[:20], rows[:20]), X, Q[:20])
+    assert_array_equal(np.vstack(index.query_radius(Q, distances[:, -1])[1]), rows)

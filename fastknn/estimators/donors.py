@@ -51,7 +51,7 @@ def find_donors(
         among = ~np.isnan(rows[:, column])
         for batch in _batches(unserved[:, column], k):
             request = Request(Q[batch], n_jobs, name="X", among=among)
-            distances, nearest = index.nearest(request, min(k, np.count_nonzero(among)))
+            distances, nearest = index.nearest(request, min(k, int(among.sum())))
             yield Donors(batch, np.full(len(batch), column), distances, rows[nearest, column])
 
 

@@ -5,7 +5,7 @@ import pytest
 from forced import HARD_DATA
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastknn import Index
+from fastknn import Index, Other
 from fastknn.core.metrics import resolve_metric
 from fastknn.engines.holes.engine import HolesEngine
 from fastknn.search.planner import Settings, build_structure
@@ -91,3 +91,17 @@ def test_other_dtypes_and_saved_indexes_answer_alike(dtype, tmp_path):
     Index(X.astype(dtype), "nan_euclidean").save(tmp_path / "holes")
     expected = Index(X, "nan_euclidean").query(Q, 4)
     assert_array_equal(Index.load(tmp_path / "holes").query(Q, 4), expected)
+
+
+def test_masks_keys_counts_and_largest_distances():
+    rng = np.random.default_rng(0)
+    X = punched(rng.normal(size=(3000, 12)), 0.15, rng)
+    index, distances = Index(X, "nan_euclidean"), table(X, X[:100])
+    mask, keys = rng.random(len(X)) < 0.7, rng.integers(3, size=len(X))
+    for among, eligible in [(mask, mask), (Other(keys, keys[:100]), keys != keys[:100, None])]:
+        expected = np.sort(np.where(eligible, distances, np.inf), axis=1)[:, :8]
+        assert_allclose(index.query(X[:100], 8, among=among)[0], expected)
+        found = index.query(X[:100], 8, among=among, max_distance=2)[0]
+        assert_allclose(found, np.where(expected <= 2, expected, np.inf))
+        counts = index.count_radius(X[:100], 3, among=among)
+        assert_array_equal(counts, (eligible & (distances <= 3)).sum(axis=1))

@@ -20,8 +20,9 @@ from fastknn.engines.costs import COSTS
 from fastknn.runtime.arrays import Array, aligned
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
-_SLAB_BYTES = 24_000
+_SLAB_BYTES = 24_000  # Within a first-level cache.
 _BATCH_BYTES = 2**20  # A batch is read again for each slab, so it should stay in a core's cache.
+_MOST_BATCH_BITS = 2**22  # Each may be set, and so be listed.
 
 
 class BitsEngine(NamedTuple):
@@ -57,7 +58,8 @@ class BitsEngine(NamedTuple):
         return COSTS.scan_queries + len(self.planes.ids) * (BLOCK_CYCLES + self.typical_size)
 
     def largest_batch(self, k: int) -> int:
-        return max(1, _BATCH_BYTES // (2 * self.typical_size + 32 * k + 512))
+        cached = _BATCH_BYTES // (2 * self.typical_size + 32 * k + 512)
+        return max(1, min(cached, _MOST_BATCH_BITS // (64 * len(self.planes.flips))))
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> "BitsWorkspace":
         return BitsWorkspace(self, source, n_queries, most_k)

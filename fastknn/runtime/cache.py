@@ -39,9 +39,14 @@ def cache_folders() -> list[Path]:
     return [_PACKAGE / "__pycache__", Path(user_cache) / "fastknn"]
 
 
+def level_folder(level: str) -> str:
+    """The name of the folder for an instruction level and this compiler."""
+    return f"{level}-{_COMPILER}"
+
+
 def has_shipped_kernels(level: str) -> bool:
     """Whether the package came with kernels for this instruction level and this compiler."""
-    return (SHIPPED / f"{level}-{_COMPILER}").is_dir()
+    return os.path.isdir(SHIPPED / level_folder(level))
 
 
 class KernelFiles:
@@ -52,7 +57,7 @@ class KernelFiles:
         packages = (*_SHARED_PACKAGES, own) if own else _SHARED_PACKAGES
         # Read now: by the first call, the source on disk may no longer be the code that runs.
         self._stamp = module + "".join(map(code_stamp, packages))
-        self._name, self._folder = name, f"{level}-{_COMPILER}"
+        self._name, self._folder = name, level_folder(level)
 
     def _relative_path(self, signature: str) -> Path:
         digest = hashlib.sha256(f"{self._stamp}{signature}".encode()).hexdigest()

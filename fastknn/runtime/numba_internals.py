@@ -6,7 +6,6 @@ and can build only for the exact CPU that it runs on.
 
 import contextlib
 import functools
-import gc
 import logging
 import os
 import pickle
@@ -14,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import llvmlite.binding
 import numba
 from numba import types
 from numba.core import cgutils, compiler, serialize
@@ -24,10 +24,10 @@ from numba.core.imputils import lower_constant
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import infer_getattr, lower_builtin
-from numba.np.arrayobj import populate_array
 
 from fastknn.runtime.cache import KernelFiles
 from fastknn.runtime.cpu import Level
+from fastknn.runtime.garbage import gc_paused
 
 __all__ = ["cgutils", "lower_constant", "populate_array"]
 
@@ -51,8 +51,65 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
     )
 
 
+def populate_array(*args: Any, **named: Any) -> None:
+    from numba.np import arrayobj  # Slow to import, and of no use to kernels that are loaded.
+
+    arrayobj.populate_array(*args, **named)
+
+
+class KernelLibrary(JITCodeLibrary):
+    """Code that is optimised once, as a whole: numba would first go over each function."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def add_ir_module(self, module: Any) -> None:
+        # The wrapper for Python only unpacks arguments. It is not worth optimising, and still less
+        # is a second copy of the kernel inside it.
+        for function in module.functions:
+            if function.name.startswith("_ZN7cpython"):
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
+
+    def serialize_using_object_code(self) -> Any:
+        module = self._get_module_for_linking()
+        members = (*module.functions, *module.global_variables)
+        symbols = {member.name for member in members if not member.is_declaration}
+        return self.name, self._get_compiled_object(), symbols, module.as_bitcode()
+
+
+class LoadedLibrary(JITCodeLibrary):
+    """Machine code from disk. Its bitcode is parsed only if other code is linked with it."""
+
+    @classmethod
+    def _unserialize(cls, codegen: Any, state: Any) -> Any:
+        name, machine_code, symbols, bitcode = state
+        library = cls(codegen, name)
+        library._bitcode = bitcode
+        library.enable_object_caching()
+        library._set_compiled_object(machine_code)
+        library._finalize_final_module()
+        codegen._engine._defined_symbols |= symbols
+        return library
+
+    def _get_module_for_linking(self) -> Any:
+        return llvmlite.binding.parse_bitcode(self._bitcode)
+
+
+class HelperLibrary(KernelLibrary):
+    """Code that is only linked into kernels: numba would make machine code of it as well."""
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
 class LevelCodegen(JITCPUCodegen):
     """Makes machine code for an instruction level."""
+
+    _library_class = LoadedLibrary
 
     def __init__(self, level: Level) -> None:
         self._level = level
@@ -63,22 +120,6 @@ class LevelCodegen(JITCPUCodegen):
 
     def _get_host_cpu_features(self) -> str:
         return ",".join(f"+{name}" for name in sorted(self._level.features))
-
-
-class KernelLibrary(JITCodeLibrary):
-    """Code that is optimised once, as a whole: numba would first go over each function."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-
-class HelperLibrary(KernelLibrary):
-    """Code that is only linked into kernels: numba would make machine code of it as well."""
-
-    def _optimize_final_module(self) -> None: ...
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
 
 
 class _Stopwatch:
@@ -100,24 +141,37 @@ class _Stopwatch:
 
 
 @contextlib.contextmanager
-def _compiler_settings() -> Iterator[None]:
-    # Compiling makes millions of objects, and collecting them as it goes takes a tenth longer.
-    collecting = gc.isenabled()
-    gc.disable()
+def _jit_enabled() -> Iterator[None]:
     # Vector code cannot run as Python, so a switch meant for the user's code is passed over.
     disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
     try:
         yield
     finally:
         numba.config.DISABLE_JIT = disabled
-        if collecting:
-            gc.enable()
 
 
 _codegen_for = functools.cache(LevelCodegen)
 
 
-class KernelCompiler(compiler.Compiler):
+# For what kernels do without: closures, `with`, array expressions and parallel loops.
+_NEEDLESS_PASSES = {
+    "DumpParforDiagnostics",
+    "InlineClosureLikes",
+    "InlineInlinables",
+    "MakeFunctionToJitFunction",
+    "NopythonRewrites",
+    "WithLifting",
+}
+
+
+class LeanCompiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        [pipeline] = super().define_pipelines()
+        pipeline.passes = [it for it in pipeline.passes if it[0].__name__ not in _NEEDLESS_PASSES]
+        return [pipeline]
+
+
+class KernelCompiler(LeanCompiler):
     def __init__(self, level: Level, *args: Any) -> None:
         super().__init__(*args)
         self._level = level
@@ -125,22 +179,24 @@ class KernelCompiler(compiler.Compiler):
     def compile_extra(self, function: Function) -> Any:
         self.state.library = KernelLibrary(_codegen_for(self._level), function.__name__)
         self.state.library.enable_object_caching()
-        with _Stopwatch.compiling(), _compiler_settings():
+        with _Stopwatch.compiling():
             return super().compile_extra(function)
 
 
 class KernelCache(NullCache):
-    def __init__(self, files: KernelFiles) -> None:
-        self._files = files
+    def __init__(self, function: Function, level: Level) -> None:
+        self._files = KernelFiles(function.__module__, function.__name__, level.name)
+        self._level = level
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         if build := self._files.load(str(sig)):
-            return compiler.CompileResult._rebuild(target_context, *pickle.loads(build))
+            context = target_context.subtarget(_internal_codegen=_codegen_for(self._level))
+            return compiler.CompileResult._rebuild(context, *pickle.loads(build))
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         if not data.library.has_dynamic_globals:  # Those are addresses in this process.
-            self._files.save(str(sig), serialize.dumps(data._reduce()))
+            self._files.save(str(sig), serialize.dumps(data._replace(type_annotation="")._reduce()))
 
 
 class Kernel(CPUDispatcher):
@@ -149,8 +205,12 @@ class Kernel(CPUDispatcher):
     def __init__(self, function: Function, level: Level) -> None:
         pipeline = functools.partial(KernelCompiler, level)
         super().__init__(function, targetoptions=dict(_OPTIONS), pipeline_class=pipeline)
-        self._cache = KernelCache(KernelFiles(function.__module__, function.__name__, level.name))
+        self._cache = KernelCache(function, level)
         self._read_only_forms: set[tuple[Any, ...]] = set()
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock, _jit_enabled(), gc_paused():
+            return super().compile(signature)
 
     def _compile_for_args(self, *args: Any) -> Any:
         """One build serves read-only and writable arrays, for which numba would make two."""
@@ -191,9 +251,10 @@ def _build_helper(function: Function, argument_types: tuple[Any, ...], inline: b
     flags.forceinline = inline
     flags.no_compile = flags.no_cpython_wrapper = True
     library = HelperLibrary(context.codegen(), function.__name__)
-    return compiler.compile_extra(
-        context.typing_context, context, function, argument_types, None, flags, {}, library
+    pipeline = LeanCompiler(
+        context.typing_context, context, library, argument_types, None, flags, {}
     )
+    return pipeline.compile_extra(function)
 
 
 def helper_call(function: Function, inline: bool) -> tuple[Function, Function]:

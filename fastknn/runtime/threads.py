@@ -20,6 +20,7 @@ MOST_THREADS = 1024
 _LEAST_WORK = 600_000
 # A task, or one call of a resumable kernel, should end after about this much, so Ctrl-C is seen.
 TASK_WORK = 50_000_000
+_SHOWN_WORK = 10 * TASK_WORK
 
 _local = threading.local()
 
@@ -149,8 +150,36 @@ if hasattr(os, "register_at_fork"):  # A child inherits the pool without its thr
     os.register_at_fork(after_in_child=functools.partial(_Pool.__init__, _pool))
 
 
+class Tally:
+    """How far a thread has come. A step is a call of `run` that is not inside another step."""
+
+    def __init__(self) -> None:
+        self.steps, self.in_step = 0, False
+        self.finished: list[bool] = []  # For each task of the latest step.
+
+    def run_step(self, function: Callable[[Any], Any], tasks: Sequence[Any], threads: int) -> Any:
+        self.finished = finished = [False] * len(tasks)
+
+        def counted(number: int) -> Any:
+            result = function(tasks[number])
+            finished[number] = True
+            return result
+
+        try:
+            self.steps, self.in_step = self.steps + 1, True
+            return run(counted, range(len(tasks)), threads)
+        finally:
+            self.in_step = False
+
+
+TALLIES: dict[int, Tally] = {}  # Of the threads that show their progress.
+
+
 def run(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
     """`function` of each task, in order, on this thread and up to `threads - 1` others."""
+    tally = TALLIES.get(threading.get_ident()) if TALLIES and len(tasks) > 1 else None
+    if tally and not tally.in_step:
+        return tally.run_step(function, tasks, threads)
     if min(threads, len(tasks)) <= 1:
         return [function(task) for task in tasks]
     job = _Job(function, tasks)
@@ -179,6 +208,8 @@ def divide(
     """The spans of `run_spans`, and the threads that they repay."""
     if longest is None:
         longest = max(1, int(TASK_WORK / max(work_each, 1)))
+    if TALLIES and threading.get_ident() in TALLIES:  # A bar moves only when a span ends.
+        longest = min(longest, max(1, int(_SHOWN_WORK / max(work_each, 1))))
     worth = min(count, int(count * work_each / _LEAST_WORK))
     threads = min(thread_count(n_jobs), worth) if worth > 1 else 1
     parts = min(count, -(-count // (longest * threads)) * threads)

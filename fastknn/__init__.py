@@ -3,9 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastknn.search.index import Index
-from fastknn.search.kmeans import kmeans
-from fastknn.search.rules import Before, Other, Same
+from fastknn.runtime.garbage import gc_paused as _gc_paused
+
+with _gc_paused():
+    from fastknn.search.index import Index
+    from fastknn.search.kmeans import kmeans
+    from fastknn.search.rules import Before, Other, Same
 
 if TYPE_CHECKING:
     from sklearn.neighbors import (
@@ -29,11 +32,13 @@ if TYPE_CHECKING:
         kneighbors_graph,
         radius_neighbors_graph,
     )
+    from fastknn.runtime.config import show_config
+    from fastknn.runtime.progress import progress
     from fastknn.tuning.choice import KNeighborsClassifierCV, KNeighborsRegressorCV
     from fastknn.tuning.editing import condense, edit
     from fastknn.tuning.scales import FeatureScaleSearch
 
-# These need scikit-learn, which is slow to import, so each loads on first use.
+# These need packages that are slow to import, such as scikit-learn, so each loads on first use.
 _LAZY = {
     "BallTree": "estimators.trees",
     "FeatureScaleSearch": "tuning.scales",
@@ -52,7 +57,9 @@ _LAZY = {
     "condense": "tuning.editing",
     "edit": "tuning.editing",
     "kneighbors_graph": "estimators.unsupervised",
+    "progress": "runtime.progress",
     "radius_neighbors_graph": "estimators.unsupervised",
+    "show_config": "runtime.config",
 }
 # The rest of `sklearn.neighbors`, as it is, so that one changed import moves any program over.
 _FROM_SKLEARN = (
@@ -92,7 +99,9 @@ __all__ = [
     "edit",
     "kmeans",
     "kneighbors_graph",
+    "progress",
     "radius_neighbors_graph",
+    "show_config",
     "sort_graph_by_row_values",
 ]
 

@@ -208,6 +208,7 @@ def _workloads(source, times):
         return Rows(source, partial(_split, **options))
 
     held_out, every_row, best = rows(), rows(queries=None), ["sp_matmul_rs"]
+    tenfold = rows(queries=2000, times=10)
     growth = [figure(f"{what} over a tenth's", most=15) for what in ("fit time", "query time")]
     growth += [figure("memory over a tenth's", most=11), figure("bytes a stored value")]
     one_row = _race(one_query, ["sp_matmul_rs", "sparse_dot_topn", "scikit-learn-serial"])
@@ -218,7 +219,8 @@ def _workloads(source, times):
         f"other/{source}-self": (every_row, _race(self_query, best), faster(2)),
         f"other/{source}-pairs": (every_row, _race(similar_pairs, best), faster(2)),
         f"other/{source}-row": (rows(queries=200), one_row, faster(1)),
-        f"other/{source}-tenfold": (rows(queries=2000, times=10), _race(footprint, []), *growth),
+        f"other/{source}-tenfold": (tenfold, _race(nearest, best), faster(2)),
+        f"other/{source}-growth": (tenfold, _race(footprint, []), *growth),
     }
 
 

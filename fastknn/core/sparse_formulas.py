@@ -16,11 +16,12 @@ from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import lane_numbers, lane_sum, zero_doubles
-from fastknn.runtime.simd.memory import item, prefetch, put, values_of
+from fastknn.runtime.simd.memory import item, on_stack, prefetch, put, values_of
 from fastknn.runtime.simd.vector import where
 
 _LANES = 8
-_LEAD = 4  # Rows that are fetched while one is measured.
+_SLOTS_A_VALUE, _MOST_SLOTS = 32, 2**14
+_LEAD = 12  # Rows that are fetched while one is measured.
 
 
 class SparseRow(NamedTuple):
@@ -32,6 +33,16 @@ class SparseRow(NamedTuple):
     tail: int  # Where the columns past the last whole eight begin.
     stop: int
     width: int
+
+
+class SparseQuery(NamedTuple):
+    """A query, with what is worked out once for many rows."""
+
+    row: SparseRow
+    squared_length: float
+    # By the low bits of a column, the one place in the row that may hold it, or -1 if several may.
+    places: Array
+    slot_mask: int
 
 
 class Term(Record):
@@ -48,11 +59,6 @@ class AbsoluteGap(Term):
         return abs(x - q)
 
 
-class Product(Term):
-    def of(self, x: float, q: float) -> float:
-        return x * q
-
-
 class Unequal(Term):
     def of(self, x: float, q: float) -> float:
         return 1.0 * (x != q)
@@ -63,8 +69,7 @@ class InBoth(Term):
         return 1.0 * ((x != 0) & (q != 0))
 
 
-_SQUARED_GAP, _ABSOLUTE_GAP, _PRODUCT = SquaredGap(), AbsoluteGap(), Product()
-_UNEQUAL, _IN_BOTH = Unequal(), InBoth()
+_SQUARED_GAP, _ABSOLUTE_GAP, _UNEQUAL, _IN_BOTH = SquaredGap(), AbsoluteGap(), Unequal(), InBoth()
 
 
 @helper
@@ -123,50 +128,91 @@ def _sum(term: Any, row: SparseRow, query: SparseRow) -> float:
     return total
 
 
-# Each takes the query's squared length too, which is worked out once for many rows.
+@helper
+def _query_value(query: SparseQuery, column: int) -> float:
+    """Its value in a column. The query must not be empty."""
+    row = query.row
+    at = row.start + item(query.places, column & query.slot_mask)
+    if at < row.start:
+        at, stop = row.start, row.stop - 1
+        while at < stop:
+            middle = (at + stop) >> 1
+            at, stop = (middle + 1, stop) if item(row.columns, middle) < column else (at, middle)
+    return item(row.values, at) * (item(row.columns, at) == column)
 
 
 @helper
-def sparse_sqeuclidean(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return _sum(_SQUARED_GAP, row, query)
+def _products(row: SparseRow, query: SparseQuery) -> tuple[float, float]:
+    """x.q and x.x. Only the row's columns count, and looking each up is faster than a merge."""
+    if query.row.start == query.row.stop:
+        return 0.0, squared_length(row)
+    xq_lanes = xx_lanes = zero_doubles()
+    for at in range(row.start, row.tail):
+        column, x = item(row.columns, at), np.float64(item(row.values, at))
+        xq_lanes = _add_to_lane(xq_lanes, column, x * _query_value(query, column))
+        xx_lanes = _add_to_lane(xx_lanes, column, x * x)
+    xq, xx = lane_sum(xq_lanes), lane_sum(xx_lanes)
+    for at in range(row.tail, row.stop):
+        x = np.float64(item(row.values, at))
+        xq, xx = xq + x * _query_value(query, item(row.columns, at)), xx + x * x
+    return xq, xx
 
 
 @helper
-def sparse_euclidean(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return math.sqrt(_sum(_SQUARED_GAP, row, query))
+def sparse_sqeuclidean(row: SparseRow, query: SparseQuery) -> float:
+    return _sum(_SQUARED_GAP, row, query.row)
 
 
 @helper
-def sparse_manhattan(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return _sum(_ABSOLUTE_GAP, row, query)
+def sparse_euclidean(row: SparseRow, query: SparseQuery) -> float:
+    return math.sqrt(_sum(_SQUARED_GAP, row, query.row))
 
 
 @helper
-def sparse_inner_product(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return 0.0 - _sum(_PRODUCT, row, query)
+def sparse_manhattan(row: SparseRow, query: SparseQuery) -> float:
+    return _sum(_ABSOLUTE_GAP, row, query.row)
 
 
 @helper
-def sparse_cosine(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return cosine_of(_sum(_PRODUCT, row, query), squared_length(row), qq)
+def sparse_inner_product(row: SparseRow, query: SparseQuery) -> float:
+    return 0.0 - _products(row, query)[0]
 
 
 @helper
-def sparse_hamming(row: SparseRow, query: SparseRow, qq: float) -> float:
-    return _sum(_UNEQUAL, row, query) / row.width
+def sparse_cosine(row: SparseRow, query: SparseQuery) -> float:
+    xq, xx = _products(row, query)
+    return cosine_of(xq, xx, query.squared_length)
 
 
 @helper
-def sparse_jaccard(row: SparseRow, query: SparseRow, qq: float) -> float:
-    shared = _sum(_IN_BOTH, row, query)
-    either = row.stop - row.start + query.stop - query.start - shared
+def sparse_hamming(row: SparseRow, query: SparseQuery) -> float:
+    return _sum(_UNEQUAL, row, query.row) / row.width
+
+
+@helper
+def sparse_jaccard(row: SparseRow, query: SparseQuery) -> float:
+    shared = _sum(_IN_BOTH, row, query.row)
+    either = row.stop - row.start + query.row.stop - query.row.start - shared
     return jaccard_of(either - shared, either)
 
 
 @helper
-def sparse_query(collector: Collector, query: int) -> SparseRow:
+def query_row(collector: Collector, query: int) -> SparseRow:
     start, stop = item(collector.query_offsets, query), item(collector.query_offsets, query + 1)
     return sparse_row(collector.query_columns, collector.query_values, start, stop, collector.width)
+
+
+@helper
+def _prepared(row: SparseRow, places: Array) -> SparseQuery:
+    slots = 64
+    while slots < min(_SLOTS_A_VALUE * (row.stop - row.start), _MOST_SLOTS):
+        slots *= 2
+    for slot in range(slots):
+        put(places, slot, 0)
+    for at in range(row.stop - 1, row.start - 1, -1):  # Place 0 looks like a free slot, so is last.
+        slot = item(row.columns, at) & slots - 1
+        put(places, slot, -1 if item(places, slot) else at - row.start)
+    return SparseQuery(row, squared_length(row), places, slots - 1)
 
 
 @helper
@@ -187,10 +233,10 @@ def sparse_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
         collector: Collector, query: int, ids: Array, start: int, stop: int, out: Array
     ) -> None:
         values, columns = values_of(collector.raw_rows, value_type), collector.row_columns
-        offsets, asked = collector.row_offsets, sparse_query(collector, query)
-        qq = squared_length(asked)
+        offsets, places = collector.row_offsets, on_stack(np.int32, _MOST_SLOTS)
         for at in range(start, stop):
             prefetch(offsets, item(ids, at))
+        asked = _prepared(query_row(collector, query), places)
         for ahead in range(start, stop + _LEAD):
             if ahead < stop:
                 prefetch_row(offsets, columns, values, item(ids, ahead))
@@ -198,7 +244,7 @@ def sparse_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
                 row = item(ids, ahead - _LEAD)
                 span = item(offsets, row), item(offsets, row + 1)
                 stored = sparse_row(columns, values, span[0], span[1], collector.width)
-                put(out, ahead - _LEAD - start, formula(stored, asked, qq))
+                put(out, ahead - _LEAD - start, formula(stored, asked))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     return kernel(measure)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastknn.core.collector import begin, selects_rows
-from fastknn.core.sparse_formulas import sparse_query
+from fastknn.core.sparse_formulas import query_row
 from fastknn.engines.sparse.candidates import (
     Candidates,
     hold,
@@ -63,7 +63,7 @@ def _overflows(held: Candidates) -> bool:
 def _begin_query(scan: Scan) -> None:
     held, terms = scan.held, scan.terms
     collector, postings, state = held.collector, held.postings, held.state[0]
-    query = sparse_query(collector, held.query)
+    query = query_row(collector, held.query)
     begin(collector, 0, held.query, 0.0)
     find_terms(terms, postings, query)
     state.size = size_of(postings.kind, query)

@@ -26,9 +26,9 @@ from fastknn.engines.sparse.postings import (
 from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper, instruction
 from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers, pair_products
-from fastknn.runtime.simd.memory import _load, item, load8, prefetch, put, store
-from fastknn.runtime.simd.vector import maximum, minimum, reinterpret, where
+from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers16, pair_products
+from fastknn.runtime.simd.memory import _load, item, load16, prefetch, put, store
+from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret, where
 
 LANES = 64
 # `at` is the next header of a list, or the start of a dense line.
@@ -112,7 +112,7 @@ def start_sums(
 
 @helper
 def _weighed(some: Any, weight: int, products: bool) -> Any:
-    """Eight postings, with what each adds to its sum in place of its code."""
+    """Some postings, with what each adds to its sum in place of its code."""
     halves = reinterpret(some, np.int16)
     if products:
         weights = reinterpret(some * 0 + (weight << 16), np.int16)  # 0 for the places.
@@ -128,10 +128,12 @@ def _add_run(
 ) -> None:
     """Vectors do the arithmetic first, which leaves only a load and an addition for each sum."""
     weighed, first, weight = terms.weighed, term.at + 1, term.weight
-    for at in range(0, count, 8):
+    for at in range(0, count, 16):
         prefetch(words, min(first + count + at, len(words) - 1))  # The next run is about as long.
-        some = _weighed(reinterpret(load8(words, first + at), np.int32), weight, products)
-        some = where(lane_numbers() < count - at, some, some & BLOCK - 1)  # The rest add 0.
+        some = _weighed(reinterpret(load16(words, first + at), np.int32), weight, products)
+        some = where(
+            convert(lane_numbers16(), np.int32) < count - at, some, some & BLOCK - 1
+        )  # The rest add 0.
         store(weighed, 2 * at, reinterpret(some, np.int16))
     for eight in range(0, 2 * count, 16):
         for at in range(0, 16, 2):

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -293,3 +294,21 @@ def test_weightless_rows_take_no_places(voters):
 def test_an_error_names_the_bad_column(value):
     with pytest.raises(ValueError, match="column 'town'"):
         spread.NearestNeighbors(1).fit(pd.DataFrame({"age": [1], "town": [value]}))
+
+
+@pytest.mark.parametrize("metric", ["inner_product", "hamming", "jaccard", "nan_euclidean"])
+def test_metrics_without_a_norm(metric):
+    rows = np.where(X == 0, np.nan, X) if metric == "nan_euclidean" else X
+    model = spread.NearestNeighbors(metric=metric).fit(da.from_array(rows, UNEVEN))
+    assert_identical(
+        model.kneighbors(rows[:20], 590), fastknn.Index(rows, metric).query(rows[:20], 590)
+    )
+
+
+def test_what_shards_refuse(search):
+    with pytest.raises(ValueError, match="does not take among"):
+        search.kneighbors(Q, among=[1, 2])
+    with pytest.raises(TypeError, match="X is sparse"):
+        search.kneighbors(sparse.csr_array(Q))
+    with pytest.raises(ValueError, match="from zero up"):
+        spread.KNeighborsRegressor(weights="distance", metric="inner_product").fit(X, VALUES)

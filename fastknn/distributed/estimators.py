@@ -65,7 +65,12 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
         store_parameters(self, locals())
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        among: None = None,
     ) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row.
 
@@ -77,6 +82,8 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
             How many to find. By default the estimator's own setting.
         return_distance : bool, default=True
             Whether to return the distances too.
+        among : None
+            Sharded models refuse any other value.
 
         Returns
         -------
@@ -84,7 +91,7 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
             NumPy arrays for local queries, else Dask arrays: compute both in one call, and they
             share the search.
         """
-        Q, k = self._checked(X, n_neighbors)
+        Q, k = self._checked(X, among, n_neighbors)
         if isinstance(Q, np.ndarray):
             check_result_size(len(Q) * k, "n_neighbors times the number of queries")
         rows = np.empty((0, k), np.int64)
@@ -94,7 +101,12 @@ class _Sharded(MultiOutputMixin, BaseEstimator):
             )
         return self._shards.query(Q, k, tasks.rows_alone, [rows])[0]
 
-    def _checked(self, X: Any, n_neighbors: int | None = None) -> tuple[Any, int]:
+    def _checked(self, X: Any, among: Any, n_neighbors: int | None = None) -> tuple[Any, int]:
+        if among is not None:
+            raise ValueError(
+                "A sharded model does not take among: fit it on the eligible rows, or use the "
+                "estimator of the same name in fastknn"
+            )
         check_is_fitted(self)
         wanted = self.n_neighbors if n_neighbors is None else n_neighbors
         k = check_k(wanted, self.n_samples_fit_, X is None)
@@ -203,9 +215,14 @@ class _Predictor(_Sharded):
     weights: Any
     bandwidth: float | None
 
-    def _predict(self, X: Any, combine: tasks.Combine, examples: Sequence[Array]) -> Sequence[Any]:
-        Q, k = self._checked(X)
-        check_weighting(self.weights, self.bandwidth)
+    def _check_weights(self) -> None:
+        check_weighting(self.weights, self.bandwidth, routing.is_signed(self.metric))
+
+    def _predict(
+        self, X: Any, among: Any, combine: tasks.Combine, examples: Sequence[Array]
+    ) -> Sequence[Any]:
+        Q, k = self._checked(X, among)
+        self._check_weights()
         vote = partial(tasks.vote, self.weights, self.bandwidth, combine)
         return self._shards.query(Q, k, vote, examples, voting=True)
 
@@ -257,7 +274,7 @@ class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
         sample_weight : Dask array or array-like of shape (n_samples,), optional
             Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
-        check_weighting(self.weights, self.bandwidth)
+        self._check_weights()
         self._nearest_wins()
         y = _sized_targets(y)
         shards = self._shard(
@@ -270,22 +287,26 @@ class KNeighborsClassifier(AccuracyMixin, ClassifierMixin, _Predictor):
         self.classes_: Any = totals.classes if self.outputs_2d_ else totals.classes[0]
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, among: None = None) -> Any:
         """The class with the heaviest vote, of shape (n_queries,) or (n_queries, n_outputs).
 
-        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        `X`, `among` and the kind of array that comes back, are as in `kneighbors`.
         """
         classes = self._each_classes()
         example = np.empty((0, len(classes)) if self.outputs_2d_ else 0, np.result_type(*classes))
-        return self._predict(X, partial(tasks.winners, classes, self._nearest_wins()), [example])[0]
+        return self._predict(
+            X, among, partial(tasks.winners, classes, self._nearest_wins()), [example]
+        )[0]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, among: None = None) -> Any:
         """Each class's share of the vote: (n_queries, n_classes), or a list with one an output.
 
-        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        `X`, `among` and the kind of array that comes back, are as in `kneighbors`.
         """
         counts = [len(classes) for classes in self._each_classes()]
-        shares = self._predict(X, partial(tasks.shares, counts), [np.empty((0, n)) for n in counts])
+        shares = self._predict(
+            X, among, partial(tasks.shares, counts), [np.empty((0, n)) for n in counts]
+        )
         return list(shares) if self.outputs_2d_ else shares[0]
 
     def _each_classes(self) -> list[Array]:
@@ -334,7 +355,7 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
         sample_weight : Dask array or array-like of shape (n_samples,), optional
             Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
-        check_weighting(self.weights, self.bandwidth)
+        self._check_weights()
         y = _sized_targets(y)
         self._adopt(
             X, self._shard(X, tasks.read_values, y, sample_weight).updated(tasks.with_voters)
@@ -342,13 +363,13 @@ class KNeighborsRegressor(RegressorMixin, _Predictor):
         self._outputs = y.shape[1:]
         return self
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, among: None = None) -> Any:
         """The weighted mean of the neighbours' targets: (n_queries,) or (n_queries, n_outputs).
 
-        `X`, and the kind of array that comes back, are as in `kneighbors`.
+        `X`, `among` and the kind of array that comes back, are as in `kneighbors`.
         """
         check_is_fitted(self)
-        return self._predict(X, tasks.means, [np.empty((0, *self._outputs))])[0]
+        return self._predict(X, among, tasks.means, [np.empty((0, *self._outputs))])[0]
 
 
 def _sized_targets(y: Any) -> Any:

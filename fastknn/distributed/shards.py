@@ -82,12 +82,14 @@ def _search(
         values = targets.y.values[rows]
         if targets.weighted:
             weights = targets.row_weights(rows.ravel()).reshape(rows.shape)
-    return Neighbors(distances, rows + shard.first, values, weights)
+    return Neighbors(distances, np.where(rows < 0, -1, rows + shard.first), values, weights)
 
 
 def _merge(k: int, *found: Neighbors) -> Neighbors:
     fields = zip(*found, strict=True)
     joined = Neighbors._make(None if f[0] is None else np.concatenate(f, axis=1) for f in fields)
+    if (empty := joined.rows < 0).any():  # Such places go even after rows at distance NaN.
+        return joined.taken(np.lexsort((empty, joined.distances))[:, :k])
     # The shards come in row order, so among equal distances the first position is the lowest row.
     return joined.taken(select_nearest(joined.distances, None, k)[1])
 

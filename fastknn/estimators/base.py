@@ -15,8 +15,7 @@ from sklearn.neighbors._base import NeighborsBase as AnyNeighbors
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from fastknn.estimators.backends import routing
-from fastknn.estimators.backends.lookup import Lookup
-from fastknn.estimators.backends.pairwise import PairwiseScan, check_sparse_metric
+from fastknn.estimators.backends.lookup import Lookup, checked_among
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.estimators.backends.voters import Voters
 from fastknn.estimators.targets import Targets, joined
@@ -39,7 +38,7 @@ class Model(NamedTuple):
     backend: Backend
     size: int  # The number of rows.
     targets: Any  # `Targets`, or None without supervision.
-    dense_only: bool  # Whether the backend refuses sparse rows and queries.
+    sparse: bool  # Whether it was fitted on sparse rows.
     cache: dict[str, Any]  # Worked out from the rest on first need.
 
     def rows(self) -> Any:
@@ -92,7 +91,7 @@ class NeighborsBase(BaseEstimator):
             if value is not None and not (isinstance(value, numbers.Integral) and int(value) > 0):
                 raise ValueError(f"{name} must be an integer from 1 up, got {value!r}")
         if getattr(self, "radius", None) is not None:
-            checked_radii(self.radius, 1)
+            checked_radii(self.radius, 1, routing.is_signed(self.metric))
         check_effort(self.algorithm, self.n_probe, self.recall)
         check_n_jobs(self.n_jobs)
 
@@ -104,21 +103,24 @@ class NeighborsBase(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 
+    def _metric(self) -> tuple[Any, dict[str, Any]]:
+        return self.effective_metric_, self.effective_metric_params_
+
     def _checked(self, X: Any, reset: bool = False) -> Any:
         """`X` as a matrix. Where an `Index` will check the values, they are not read here."""
-        indexed = routing.is_indexed(self.effective_metric_, self.effective_metric_params_)
+        indexed = routing.is_indexed(*self._metric())
         if (
             indexed
-            and type(X) is np.ndarray
+            and (type(X) is np.ndarray or issparse(X))
             and X.ndim == 2
-            and X.size
+            and 0 not in X.shape
             and X.dtype.kind in "fiub"
             and "feature_names_in_" not in vars(self)
         ):
             if reset:
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.n_features_in_:
-                return X
+                return X if type(X) is np.ndarray else X.tocsr()
         if isinstance(X, np.ma.MaskedArray):
             X = as_matrix(X, "X")
         precomputed = self.effective_metric_ == "precomputed"
@@ -141,36 +143,33 @@ class NeighborsBase(BaseEstimator):
         with naming_bad_column(X, finite == "allow-nan"):
             return as_matrix(checked, "X")
 
-    def _prepare(self, X: Any, voting: bool = False) -> tuple[Model, Lookup]:
+    def _prepare(
+        self, X: Any, among: Any = None, partial: bool = False, voting: bool = False
+    ) -> tuple[Model, Lookup]:
         """The model that answers a call, and the `_lookup` of its checked queries."""
         model, Q = self._fitted(), None
         if X is not None:
             Q = self._checked(X)
-            if model.dense_only and type(Q) is not np.ndarray:
-                model = self._for_sparse_queries(model)
-        return model, self._lookup(model, Q, voting)
+            if type(Q) is not np.ndarray and not model.sparse and self.algorithm in routing.TREES:
+                raise ValueError(f"{self.algorithm} does not take a sparse X: use algorithm='auto'")
+        return model, self._lookup(model, Q, among, partial, voting)
 
-    def _lookup(self, model: Model, Q: Any, voting: bool = False) -> Lookup:
+    def _lookup(
+        self, model: Model, Q: Any, among: Any = None, partial: bool = False, voting: bool = False
+    ) -> Lookup:
         """The search for `Q`: if that is None, for each training row without itself.
 
         With `voting`, rows of weight zero are not neighbours.
         """
+        if among is not None:
+            among = checked_among(among, model.size, None if Q is None else Q.shape[0])
         voters, own = model.voters(self.n_jobs) if voting else None, None
         if voters is not None and Q is None:  # The voters lack some of these queries.
             Q, own = model.rows(), np.arange(model.size)
             own[model.targets.row_weights(own) == 0] = -1
-        request = Request(Q, self.n_jobs, own, n_probe=self.n_probe, recall=self.recall, name="X")
+        effort = self.n_probe, self.recall
+        request = Request(Q, self.n_jobs, own, None, *effort, "X", among, None, bool(partial))
         return Lookup(model.backend if voters is None else voters, request)
-
-    def _for_sparse_queries(self, model: Model) -> Model:
-        if self.algorithm in routing.TREES:
-            raise ValueError(f"{self.algorithm} does not take a sparse X: use algorithm='brute'")
-        metric, params = self.effective_metric_, self.effective_metric_params_
-        check_sparse_metric(metric)
-        if "scan" not in model.cache:
-            scan = PairwiseScan((model.rows(),), metric, params)
-            model.cache["scan"] = model._replace(backend=scan, dense_only=False, cache={})
-        return model.cache["scan"]
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -208,9 +207,9 @@ class NeighborsBase(BaseEstimator):
             return self._fit(X, read_targets)
         X = self._checked(X)
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            backend, size, targets, dense_only, cache = self._model
-            if dense_only and issparse(X):
-                raise ValueError("X is sparse, but the model was fitted on dense rows")
+            backend, size, targets, sparse, cache = self._model
+            if issparse(X) and not routing.is_indexed(*self._metric()):
+                routing.check_sparse_metric(self.effective_metric_)
             voters = cache.get("voters", Voters())
             if read_targets and targets:
                 weightless = targets.weightless_classes()
@@ -222,7 +221,7 @@ class NeighborsBase(BaseEstimator):
             backend = backend.with_rows(X, self.n_jobs)
             if voters.backend is not None:
                 voters = voters._replace(backend=voters.backend.with_rows(X, self.n_jobs))
-            self._publish(Model(backend, len(backend), targets, dense_only, {"voters": voters}))
+            self._publish(Model(backend, len(backend), targets, sparse, {"voters": voters}))
         return self
 
     def _complete_targets(self, targets: Targets, first: bool) -> Targets:
@@ -232,8 +231,7 @@ class NeighborsBase(BaseEstimator):
     def _start(self, backend: Backend, targets: Targets | None, sparse: bool) -> None:
         # Changes take turns. A forked child gets its own lock, as it may inherit a held one.
         self._locks: dict[int, Any] = {}
-        indexed = routing.is_indexed(self.effective_metric_, self.effective_metric_params_)
-        self._publish(Model(backend, len(backend), targets, indexed and not sparse, {}))
+        self._publish(Model(backend, len(backend), targets, sparse, {}))
 
     def _publish(self, model: Model) -> None:
         self._model = model
@@ -243,7 +241,7 @@ class NeighborsBase(BaseEstimator):
         state = {**vars(self), "_pickle_version": PICKLE_VERSION}
         if model := state.pop("_model", None):
             del state["_locks"]
-            state["_rows"] = routing.to_pickled(model.backend)
+            state["_rows"], state["_sparse"] = routing.to_pickled(model.backend), model.sparse
             state["_targets"] = model.targets and model.targets.as_plain()
         return state
 
@@ -251,11 +249,11 @@ class NeighborsBase(BaseEstimator):
         state = dict(state)
         check_pickle_version(state.pop("_pickle_version", None))
         rows, targets = state.pop("_rows", None), state.pop("_targets", None)
+        sparse = state.pop("_sparse", issparse(rows))
         super().__setstate__(state)
         if rows is not None:
-            metric, params = self.effective_metric_, self.effective_metric_params_
-            backend = routing.from_pickled(rows, metric, params)
-            self._start(backend, targets and Targets.from_plain(targets), issparse(rows))
+            backend = routing.from_pickled(rows, *self._metric(), self.n_jobs)
+            self._start(backend, targets and Targets.from_plain(targets), sparse)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -40,14 +40,15 @@ def tied_batches(lookup: Lookup, k: int) -> Iterator[Found]:
 
 
 def distinct_queries(lookup: Lookup, traits: Sequence[Array]) -> tuple[Array, Array]:
-    """One of each set of queries that are equal, also in their `traits`; and each query's set.
+    """One of each set of queries that are equal, also in `traits` and keys; and each query's set.
 
     Where thousands of rows tie, most queries repeat, and each set is worth answering only once.
     """
     points, count = lookup.points(), len(lookup)
     if issparse(points):
         return np.arange(count), np.arange(count)
-    columns = [np.ascontiguousarray(part).reshape(count, -1) for part in (points, *traits)]
+    parts = points, *traits, *lookup.keys()
+    columns = [np.ascontiguousarray(part).reshape(count, -1) for part in parts]
     higher, highest = link_duplicates(np.hstack([part.view(np.uint8) for part in columns]))
     distinct = np.flatnonzero(higher < 0)
     return distinct, distinct.searchsorted(highest)

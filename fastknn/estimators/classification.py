@@ -138,33 +138,37 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         """
         return self._partial_fit(X, functools.partial(_read_labels, X, y, sample_weight, classes))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, among: Any = None) -> Array:
         """The class with the heaviest vote.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             The queries. None stands for each training row, left out in turn.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may vote, as in `kneighbors`. Where fewer than k may, those vote.
 
         Returns
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        return self._predict(X, self._labels)[0]
+        return self._predict(X, self._labels, among)[0]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, among: Any = None, partial: bool = False) -> Any:
         """Each class's share of the vote, in the order of `classes_`.
 
         Parameters
         ----------
-        X
+        X, among
             As in `predict`.
+        partial : bool, default=False
+            Whether a query with no eligible row gets NaN. If not, it raises a ValueError.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list with one an output
         """
-        shares = self._predict(X, self._shares)
+        shares = self._predict(X, self._shares, among, partial)
         return shares if self.outputs_2d_ else shares[0]
 
     def _estimates(self, batch: Batch) -> Array:
@@ -245,19 +249,21 @@ class RadiusNeighborsClassifier(
         """
         return self._fit(X, functools.partial(_read_labels, X, y, None, None))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, among: Any = None) -> Array:
         """The class with the heaviest vote, or the outlier label.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             The queries. None stands for each training row, left out in turn.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may vote, as in `radius_neighbors`.
 
         Returns
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        model, lookup = self._prepare(X)
+        model, lookup = self._prepare(X, among)
         winners, outliers = self._combine(
             model, lookup, lambda batch: [self._winners(batch), batch.votes.is_empty]
         )
@@ -266,19 +272,19 @@ class RadiusNeighborsClassifier(
             labels[outliers] = self.outlier_label_
         return labels
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, among: Any = None) -> Any:
         """Each class's share of the vote, in the order of `classes_`.
 
         Parameters
         ----------
-        X
+        X, among
             As in `predict`.
 
         Returns
         -------
         ndarray of shape (n_queries, n_classes), or a list with one an output
         """
-        model, lookup = self._prepare(X)
+        model, lookup = self._prepare(X, among)
         *shares, outliers = self._combine(
             model, lookup, lambda batch: [*self._shares(batch), batch.votes.is_empty]
         )

@@ -70,7 +70,7 @@ def find_copy_groups(
     """
     y = y.reshape(len(y), -1)
     sample = _sample_lines(nearest, rows)
-    if sample is None:
+    if sample is None or (sample.distances < 0).any():  # Such a metric does not tell nearness.
         return None
     on_grid, rule = _is_on_grid(sample), None
     if y.dtype.kind == "f" and (off_grid or not on_grid):

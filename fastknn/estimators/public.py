@@ -32,12 +32,12 @@ algorithm : {"auto", "kmeans", "kd_tree", "ball_tree", "brute"}, default="auto"
 leaf_size : int, default=30
     Accepted for scikit-learn's sake. The trees size their own leaves.
 metric : str or callable, default="minkowski"
-    Any metric of scikit-learn's neighbours estimators. Those of `Index` are indexed on dense
-    rows; the others take a full scan.
+    Any metric of scikit-learn's neighbours estimators, or "inner_product". Those of `Index` are
+    indexed; the others take a full scan.
 p : float, default=2
     The power of the Minkowski metric.
 metric_params : dict, optional
-    More arguments for the metric, such as `w`, `V` or `VI`.
+    More arguments for the metric, such as `w`, `V`, `VI` or `n_bits`.
 n_jobs : int, optional
     Threads for fitting and queries. By default every core that the process may use.
 n_clusters : int, optional
@@ -68,10 +68,11 @@ n_neighbors : int or sequence of int, default=30
     The values of k to try: 1 up to an integer, or a sequence as given. Those larger than a
     training fold are dropped.
 weights : sequence, default=("uniform", "distance", "gaussian")
-    The weightings to try, by name or as callables.
+    The weightings to try, by name or as callables. Under "inner_product" the default
+    stands for "uniform" alone.
 cv : int, splitter or iterable of splits, optional
-    As in scikit-learn. By default each row is left out with its copies, and the pooled
-    predictions are scored once.""",
+    As in scikit-learn. By default each row is left out with its copies, and with its group if
+    `fit` gets `groups`, and the pooled predictions are scored once.""",
     "choice": """\
 best_params_, best_score_, best_index_, cv_results_, n_splits_
     As in `GridSearchCV`, without the timings. The first best candidate wins.

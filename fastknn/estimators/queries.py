@@ -7,11 +7,13 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
+from fastknn.estimators.backends.filtering import kept_flat
 from fastknn.estimators.backends.lookup import Lookup
 from fastknn.estimators.backends.pairwise import check_graph_width
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count
+from fastknn.search.queries import check_full
 from fastknn.search.radius import split
 
 
@@ -46,7 +48,13 @@ class KNeighborsMixin(NeighborsBase):
     n_neighbors: int
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        among: Any = None,
+        partial: bool = False,
     ) -> Any:
         """Find each query's nearest training rows, ordered by distance and then by row.
 
@@ -58,6 +66,11 @@ class KNeighborsMixin(NeighborsBase):
             How many to find. By default the estimator's own setting.
         return_distance : bool, default=True
             Whether to return the distances too.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may be neighbours. Masks and row keys have one entry a training row.
+        partial : bool, default=False
+            Whether to pad a query that has too few eligible rows, with infinity and -1. If not, it
+            raises a ValueError.
 
         Returns
         -------
@@ -65,19 +78,24 @@ class KNeighborsMixin(NeighborsBase):
             Only if `return_distance`.
         rows : ndarray of shape (n_queries, n_neighbors)
         """
-        model, lookup = self._prepare(X)
-        found = lookup.nearest(self._checked_k(model, lookup, n_neighbors))
+        found = self._nearest(*self._prepare(X, among, partial), n_neighbors)
         return found if return_distance else found[1]
 
     def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
+        *,
+        among: Any = None,
+        partial: bool = False,
     ) -> Any:
         """`kneighbors` as a sparse matrix.
 
         Parameters
         ----------
-        X, n_neighbors
-            As in `kneighbors`.
+        X, n_neighbors, among, partial
+            As in `kneighbors`. With `partial`, a line may have fewer entries.
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether to store ones or distances.
 
@@ -85,16 +103,29 @@ class KNeighborsMixin(NeighborsBase):
         -------
         CSR matrix of shape (n_queries, n_samples_fit_)
         """
-        return self._nearest_graph(*self._prepare(X), n_neighbors, mode)
+        return self._nearest_graph(*self._prepare(X, among, partial), n_neighbors, mode)
+
+    def _nearest(self, model: Model, lookup: Lookup, k: int | None) -> tuple[Array, Array]:
+        distances, rows = lookup.nearest(self._checked_k(model, lookup, k))
+        if lookup.request.partial:
+            distances[rows < 0] = np.inf
+        elif lookup.request.among is not None:
+            check_full(rows)
+        return distances, rows
 
     def _nearest_graph(self, model: Model, lookup: Lookup, k: int | None, mode: str) -> Any:
         check_mode(mode)
-        distances, rows = lookup.nearest(self._checked_k(model, lookup, k))
-        offsets = np.arange(0, rows.size + 1, rows.shape[1])
-        return _graph(distances.ravel(), rows.ravel(), offsets, model.size, mode)
+        distances, rows = self._nearest(model, lookup, k)
+        flat = distances.ravel(), rows.ravel(), np.arange(0, rows.size + 1, rows.shape[1])
+        if lookup.request.partial:
+            flat = kept_flat(*flat, rows.ravel() >= 0)
+        return _graph(*flat, model.size, mode)
 
     def _checked_k(self, model: Model, lookup: Lookup, k: int | None = None) -> int:
-        k = check_k(self.n_neighbors if k is None else k, model.size, lookup.leaves_out, lookup)
+        k = self.n_neighbors if k is None else k
+        if lookup.request.partial:
+            return check_count(k, "n_neighbors")
+        k = check_k(k, model.size, lookup.leaves_out, lookup)
         if self.effective_metric_ == "precomputed" and sparse.issparse(graph := lookup.points()):
             check_graph_width(graph, min(k + lookup.leaves_out, len(lookup.backend)))
         return k
@@ -111,6 +142,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         radius: Any = None,
         return_distance: bool = True,
         sort_results: bool = False,
+        *,
+        among: Any = None,
     ) -> Any:
         """Find the training rows within `radius` of each query, the boundary included.
 
@@ -124,6 +157,8 @@ class RadiusNeighborsMixin(NeighborsBase):
             Whether to return the distances too.
         sort_results : bool, default=False
             Order neighbours by distance instead of by row. Needs `return_distance`.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may be neighbours. Masks and row keys have one entry a training row.
 
         Returns
         -------
@@ -131,7 +166,7 @@ class RadiusNeighborsMixin(NeighborsBase):
             Only if `return_distance`.
         rows : object array with one array a query
         """
-        _, lookup = self._prepare(X)
+        _, lookup = self._prepare(X, among)
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
         distances, rows, offsets = self._within(lookup, radius, sort_results)
@@ -145,12 +180,14 @@ class RadiusNeighborsMixin(NeighborsBase):
         radius: Any = None,
         mode: str = "connectivity",
         sort_results: bool = False,
+        *,
+        among: Any = None,
     ) -> Any:
         """`radius_neighbors` as a sparse matrix.
 
         Parameters
         ----------
-        X, radius
+        X, radius, among
             As in `radius_neighbors`.
         mode : {"connectivity", "distance"}, default="connectivity"
             Whether to store ones or distances.
@@ -161,7 +198,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         -------
         CSR matrix of shape (n_queries, n_samples_fit_)
         """
-        return self._radius_graph(*self._prepare(X), radius, mode, sort_results)
+        return self._radius_graph(*self._prepare(X, among), radius, mode, sort_results)
 
     def _radius_graph(
         self, model: Model, lookup: Lookup, radius: Any, mode: str, sort: bool = False

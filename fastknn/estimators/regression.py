@@ -9,8 +9,8 @@ from scipy.sparse import issparse
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators.base import Model, can_grow
-from fastknn.estimators.copies import WithoutCopies, find_copy_groups
+from fastknn.estimators.base import can_grow
+from fastknn.estimators.calibration import calibration_of
 from fastknn.estimators.labels import real_targets
 from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.supervised import (
@@ -24,8 +24,6 @@ from fastknn.estimators.voting.aggregation import average
 from fastknn.estimators.voting.local_linear import line_votes
 from fastknn.estimators.voting.weighting import Votes, check_option
 from fastknn.runtime.arrays import Array
-
-CALIBRATION_ROWS = 5000  # Enough to place 90% coverage within about 0.4 points.
 
 
 def _read_values(X: Any, y: Any, sample_weight: Any, first_row: int) -> Targets:
@@ -102,7 +100,9 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         self._check_degree(issparse(X))
         return self._partial_fit(X, functools.partial(_read_values, X, y, sample_weight))
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, *, among: Any = None, partial: bool = False
+    ) -> Any:
         """The weighted mean of the neighbours' targets or, with `degree=1`, their line's value.
 
         Parameters
@@ -111,6 +111,10 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
             The queries. None stands for each training row, left out in turn.
         return_std : bool, default=False
             Whether to return the targets' weighted standard deviation too.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may vote, as in `kneighbors`. Where fewer than k may, those vote.
+        partial : bool, default=False
+            Whether a query with no eligible row gets NaN. If not, it raises a ValueError.
 
         Returns
         -------
@@ -119,15 +123,17 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
             Only if `return_std`.
         """
         if return_std:
-            return tuple(self._predict(X, self._estimates_and_std))
-        return self._predict(X, lambda batch: [self._estimates(batch)])[0]
+            return tuple(self._predict(X, self._estimates_and_std, among, partial))
+        return self._predict(X, lambda batch: [self._estimates(batch)], among, partial)[0]
 
-    def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:
+    def predict_range_proba(
+        self, X: Any, low: Any, high: Any, *, among: Any = None, partial: bool = False
+    ) -> Array:
         """The weighted share of neighbours whose target lies from `low` to `high`, both included.
 
         Parameters
         ----------
-        X
+        X, among, partial
             As in `predict`.
         low, high : float or array-like
             The ends of the range, which may be infinite. Arrays broadcast against the result.
@@ -136,7 +142,7 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        model, lookup = self._prepare(X, voting=True)
+        model, lookup = self._prepare(X, among, partial, voting=True)
         y = model.targets.y.values
         low, high = spread.checked_range(low, high, (len(lookup), *y.shape[1:]))
 
@@ -146,12 +152,14 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
 
         return self._combine(model, lookup, combine)[0]
 
-    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+    def predict_quantiles(
+        self, X: Any, quantiles: Any, *, among: Any = None, partial: bool = False
+    ) -> Array:
         """Weighted quantiles of the neighbours' targets, by NumPy's `inverted_cdf` rule.
 
         Parameters
         ----------
-        X
+        X, among, partial
             As in `predict`.
         quantiles : float or array-like of shape (n_quantiles,)
             Levels from 0 to 1.
@@ -167,18 +175,20 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
             y = batch.model.targets.y.values
             return [spread.quantiles(batch.votes, y, levels.ravel(), self.n_jobs)]
 
-        found = self._predict(X, combine)[0]
+        found = self._predict(X, combine, among, partial)[0]
         return found if levels.ndim else found[:, 0]
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, among: Any = None, partial: bool = False
+    ) -> tuple[Array, Array]:
         """A range around each prediction, wider where the neighbours disagree.
 
         The first call calibrates the widths on the errors of sampled training rows, each
-        predicted without itself and its copies.
+        predicted without itself and its copies, and under `among` with its own key.
 
         Parameters
         ----------
-        X
+        X, among, partial
             As in `predict`.
         coverage : float in (0, 1), default=0.9
             The share of new rows, drawn like the training rows, that should fall in their range.
@@ -190,45 +200,13 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         spread.check_coverage(coverage)
 
         def combine(batch: Batch) -> list[Array]:
-            calibration = self._calibration(batch.model)
+            calibration = calibration_of(self, batch.model, batch.lookup.request.among)
             estimates, std = self._estimates_and_std(batch)
             half_width = calibration.factor(coverage) * (std + calibration.floor)
             return [estimates - half_width, estimates + half_width]
 
-        low, high = self._predict(X, combine)
+        low, high = self._predict(X, combine, among, partial)
         return low, high
-
-    def _calibration(self, model: Model) -> spread.Calibration:
-        """`_calibrate`, remembered until a setting that it depends on changes."""
-        names = "n_neighbors", "weights", "bandwidth", "ties", "degree", "n_probe", "recall"
-        settings = [getattr(self, name) for name in names]
-        known, calibration = model.cache.get("calibration", (None, None))
-        if known != settings:
-            calibration = self._calibrate(model)
-            model.cache["calibration"] = settings, calibration
-        return calibration
-
-    def _calibrate(self, model: Model) -> spread.Calibration:
-        training, y = self._lookup(model, None, voting=True), model.targets.y.values
-        k = self._checked_k(model, training)
-        sample = voters = np.flatnonzero(model.targets.row_weights(np.arange(model.size)))
-        if len(sample) > CALIBRATION_ROWS:
-            # A fixed seed, since exact results must not depend on `random_state`.
-            sample = np.sort(np.random.default_rng(0).choice(sample, CALIBRATION_ROWS, False))
-        # Too wide an interval keeps its promise, so allow for new rows that have no equals.
-        groups = find_copy_groups(training.nearest_to, voters, y, wanted=sample, off_grid=True)
-        lookup, errors, stds = WithoutCopies.of(training, groups, sample), [], []
-        for chosen, distances, rows in self._search(lookup, k):
-            usable = ~np.isnan(distances[:, 0])  # Others have no prediction to learn from.
-            if usable.any():
-                chosen = np.arange(len(sample))[chosen][usable]
-                batch = self._weigh(model, lookup, (chosen, distances[usable], rows[usable]), k)
-                estimates, std = self._estimates_and_std(batch)
-                errors.append(np.abs(y[sample[chosen]] - estimates))
-                stds.append(std)
-        if not errors:
-            raise ValueError("Intervals need training rows that have neighbours with a vote")
-        return spread.calibrate(np.concatenate(errors), np.concatenate(stds))
 
     def _estimates(self, batch: Batch) -> Array:
         return average(self._final_votes(batch), batch.model.targets.y.values, self.n_jobs)
@@ -248,9 +226,13 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
 
     def _check_degree(self, sparse: bool) -> None:
         check_option("degree", self.degree, (0, 1))
-        if self.degree and (sparse or self.metric in ("precomputed", "nan_euclidean")):
+        if not self.degree:
+            return
+        if sparse or self.metric in ("precomputed", "nan_euclidean"):
             cause = "a sparse X" if sparse else f"metric={self.metric!r}"
             raise ValueError(f"degree=1 needs dense coordinates without NaN, so not {cause}")
+        if isinstance(self.metric_params, dict) and self.metric_params.get("n_bits"):
+            raise ValueError("degree=1 needs coordinates, not packed bits: use numpy.unpackbits")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -308,20 +290,24 @@ class RadiusNeighborsRegressor(RadiusNeighborsPredictor, neighbors.RadiusNeighbo
         """
         return self._fit(X, functools.partial(_read_values, X, y, None))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, among: Any = None) -> Array:
         """The weighted mean of the neighbours' targets: NaN, with a warning, where there are none.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             The queries. None stands for each training row, left out in turn.
+        among : boolean mask, row numbers, or Same, Other or Before, optional
+            Which training rows may vote, as in `radius_neighbors`.
 
         Returns
         -------
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
         (means,) = self._predict(
-            X, lambda batch: [average(batch.votes, batch.model.targets.y.values, self.n_jobs)]
+            X,
+            lambda batch: [average(batch.votes, batch.model.targets.y.values, self.n_jobs)],
+            among,
         )
         if np.isnan(means).any():
             message = (

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastknn.estimators import batches
-from fastknn.estimators.backends.lookup import Chosen, Lookup
+from fastknn.estimators.backends.lookup import Chosen, Lookup, checked_among
+from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.batches import Found, distinct_queries, nearest_batches, tied_batches
+from fastknn.estimators.copies import find_copy_groups
 from fastknn.estimators.labels import decode_labels
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin
 from fastknn.estimators.targets import Targets
@@ -21,7 +23,9 @@ from fastknn.estimators.voting.weighting import (
     weigh,
 )
 from fastknn.runtime.arrays import Array, frozen
+from fastknn.search.index import Index
 from fastknn.search.options import checked_radii
+from fastknn.search.request import Request
 
 TIES = ("first", "share")
 
@@ -34,9 +38,26 @@ class Batch(NamedTuple):
     chosen: Chosen
     distances: Array
     votes: Votes
+    blank: bool = False  # Whether these queries have no votes, and `votes` only stands in.
 
 
 Combine = Callable[[Batch], Sequence[Array]]  # Makes arrays with one line a query.
+
+
+def _blank_batch(model: Model, lookup: Lookup, chosen: Array) -> Batch:
+    """Each query gets one vote from row 0, so that a `Combine` gives its usual shapes."""
+    distances, rows = np.zeros((len(chosen), 1)), np.zeros((len(chosen), 1), np.int64)
+    return Batch(model, lookup, chosen, distances, weigh(distances, rows), blank=True)
+
+
+def _check_may_be_blank(batch: Batch, numbers: Array | None = None) -> None:
+    """Raise unless the call was `partial`. `numbers` are the caller's, of the lookup's queries."""
+    if not batch.lookup.request.partial:
+        query = (np.arange(len(batch.lookup)) if numbers is None else numbers)[batch.chosen][0]
+        raise ValueError(
+            f"query {query} has no neighbors that vote: no row is eligible, or all lie at no known "
+            "distance (NaN). With partial=True, values and probabilities are NaN there."
+        )
 
 
 class Predictor(NeighborsBase):
@@ -53,16 +74,27 @@ class Predictor(NeighborsBase):
         """Batches that hold each query once."""
         raise NotImplementedError
 
-    def _predict(self, X: Any, combine: Combine) -> Sequence[Array]:
+    def _predict(
+        self, X: Any, combine: Combine, among: Any, partial: bool = False
+    ) -> Sequence[Array]:
         """`_combine` for the queries `X`."""
-        return self._combine(*self._prepare(X, voting=True), combine)
+        return self._combine(*self._prepare(X, among, partial, voting=True), combine)
 
-    def _combine(self, model: Model, lookup: Lookup, combine: Combine) -> Sequence[Array]:
-        """The arrays that `combine` makes of each batch, joined to one line a query."""
+    def _combine(
+        self, model: Model, lookup: Lookup, combine: Combine, numbers: Array | None = None
+    ) -> Sequence[Array]:
+        """The arrays that `combine` makes of each batch, joined to one line a query.
+
+        Errors call the queries by their `numbers`, or else by their positions.
+        """
         count = len(lookup)
         whole: list[Array] = []
         for batch in self._batches(model, lookup):
-            parts = combine(batch)
+            if batch.blank:
+                _check_may_be_blank(batch, numbers)
+                parts: Sequence[Array] = [np.full(part.shape, np.nan) for part in combine(batch)]
+            else:
+                parts = combine(batch)
             if len(parts[0]) == count:
                 return parts
             whole = whole or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
@@ -77,13 +109,17 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
     bandwidth: float | None
     ties: str = "first"  # Older pickles lack it.
 
-    def explain(self, X: Any) -> dict[str, Array]:
+    def explain(self, X: Any, *, among: Any = None, partial: bool = False) -> dict[str, Array]:
         """List the neighbours behind each prediction, as columns for `pandas.DataFrame`.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             The queries. None stands for each training row, left out in turn.
+        among : optional
+            As in `kneighbors`.
+        partial : bool, default=False
+            Whether a query with no eligible row gets no lines. If not, it raises a ValueError.
 
         Returns
         -------
@@ -93,13 +129,16 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
             which `degree=1` can make negative. `target` is its class or value: with several
             outputs, an array of them.
         """
-        model, lookup = self._prepare(X, voting=True)
+        model, lookup = self._prepare(X, among, partial, voting=True)
         parts = []
         for batch in self._batches(model, lookup):
+            if batch.blank:
+                _check_may_be_blank(batch)
             rows, weights = self._final_votes(batch).lines()
             queries = np.arange(len(lookup))[batch.chosen, None].repeat(rows.shape[1], axis=1)
             columns = queries, rows, batch.distances, weights / weights.sum(axis=1, keepdims=True)
-            parts.append([column[~np.isnan(batch.distances)] for column in columns])
+            voted = ~np.isnan(batch.distances) & (not batch.blank)
+            parts.append([column[voted] for column in columns])
         joined = list(map(np.concatenate, zip(*parts, strict=True)))
         order = joined[0].argsort(kind="stable")
         queries, rows, distances, shares = (column[order] for column in joined)
@@ -124,7 +163,7 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_weighting(self.weights, self.bandwidth)
+        check_weighting(self.weights, self.bandwidth, is_signed(self.metric))
         check_option("ties", self.ties, TIES)
 
     def _complete_targets(self, targets: Targets, first: bool) -> Targets:
@@ -133,12 +172,15 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
             raise ValueError(ALL_WEIGHTLESS)
         return targets
 
-    def _predict(self, X: Any, combine: Combine) -> Sequence[Array]:
-        model, lookup = self._prepare(X, voting=True)
+    def _predict(
+        self, X: Any, combine: Combine, among: Any, partial: bool = False
+    ) -> Sequence[Array]:
+        model, lookup = self._prepare(X, among, partial, voting=True)
         if self.ties != "share" or len(lookup) == 1:
             return self._combine(model, lookup, combine)
         distinct, inverse = distinct_queries(lookup, self._query_traits(model, lookup))
-        return [part[inverse] for part in self._combine(model, lookup.part(distinct), combine)]
+        parts = self._combine(model, lookup.part(distinct), combine, distinct)
+        return [part[inverse] for part in parts]
 
     def _query_traits(self, model: Model, lookup: Lookup) -> list[Array]:
         """What a prediction depends on, apart from the query: the vote that is left out."""
@@ -148,8 +190,21 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
 
     def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
         k = self._checked_k(model, lookup)
-        for found in self._search(lookup, k):
-            yield self._weigh(model, lookup, found, k)
+        for chosen, distances, rows in self._search(lookup, k):
+            if np.count_nonzero(blank := np.isnan(distances[:, 0])):
+                chosen = np.arange(len(lookup))[chosen]
+                yield _blank_batch(model, lookup, chosen[blank])
+                chosen, distances, rows = chosen[~blank], distances[~blank], rows[~blank]
+            if len(rows):
+                yield self._weigh(model, lookup, (chosen, distances, rows), k)
+
+    def _copy_groups(self, model: Model, voters: Array, **options: Any) -> Array | None:
+        """`find_copy_groups` among the rows that vote."""
+        lookup = self._lookup(model, None, voting=True)
+        if is_signed(self.metric):  # A product does not tell how near two rows are.
+            request = Request(None, self.n_jobs, among=checked_among(voters, model.size))
+            lookup = Lookup(Index(model.rows(), n_jobs=self.n_jobs), request)
+        return find_copy_groups(lookup.nearest_to, voters, model.targets.y.values, **options)
 
     def _search(self, lookup: Lookup, k: int) -> Iterable[Found]:
         """The neighbours that `_weigh` needs for any number of places up to `k`."""
@@ -178,10 +233,11 @@ class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):
             raise ValueError(
                 f"weights must be 'uniform', 'distance' or a callable, got {self.weights!r}"
             )
+        check_weighting(self.weights, signed=is_signed(self.metric))
 
     def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
         count, most = len(lookup), batches.BATCH_NEIGHBORS
-        radii = checked_radii(self.radius, count)
+        radii = checked_radii(self.radius, count, is_signed(self.metric))
         # The first batch allows for every row being in range; later ones go by the one before.
         start, size = 0, max(1, most // model.size)
         while start < count:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 
-from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.backends.lookup import Lookup, checked_among
 from fastknn.estimators.base import AnyNeighbors, Model, NeighborsBase, can_grow
 from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin, check_mode
@@ -192,14 +192,15 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _training_lookup(
-    estimator: NeighborsBase, include_self: Any, mode: str
+    estimator: NeighborsBase, include_self: Any, mode: str, among: Any, partial: bool = False
 ) -> tuple[Model, Lookup]:
     """`_prepare`, with the training rows as the queries."""
     if include_self not in (True, False, "auto"):
         raise ValueError(f"include_self must be True, False or 'auto', got {include_self!r}")
     included = mode == "connectivity" if include_self == "auto" else include_self
     model = estimator._fitted()
-    return model, estimator._lookup(model, model.backend.data if included else None)
+    Q = model.backend.data if included else None
+    return model, estimator._lookup(model, Q, checked_among(among, model.size), partial)
 
 
 def kneighbors_graph(
@@ -212,6 +213,8 @@ def kneighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    among: Any = None,
+    partial: bool = False,
     **search: Any,
 ) -> Any:
     """The graph from each row of `X` to its `n_neighbors` nearest.
@@ -226,6 +229,8 @@ def kneighbors_graph(
         As in `NearestNeighbors`.
     include_self : bool or "auto", default=False
         Whether a row can be its own neighbour. "auto" means yes for connectivity only.
+    among, partial
+        As in `NearestNeighbors.kneighbors_graph`. A rule needs no query keys.
     **search
         More parameters of `NearestNeighbors`, such as `algorithm` or `n_clusters`.
 
@@ -234,7 +239,8 @@ def kneighbors_graph(
     CSR matrix of shape (n_samples, n_samples)
     """
     model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
-    return model._nearest_graph(*_training_lookup(model, include_self, mode), n_neighbors, mode)
+    prepared = _training_lookup(model, include_self, mode, among, partial)
+    return model._nearest_graph(*prepared, n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -247,6 +253,7 @@ def radius_neighbors_graph(
     metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
+    among: Any = None,
     **search: Any,
 ) -> Any:
     """The graph from each row of `X` to those within `radius` of it.
@@ -261,6 +268,8 @@ def radius_neighbors_graph(
         As in `NearestNeighbors`.
     include_self : bool or "auto", default=False
         Whether a row can be its own neighbour. "auto" means yes for connectivity only.
+    among
+        As in `NearestNeighbors.radius_neighbors`. A rule needs no query keys.
     **search
         More parameters of `NearestNeighbors`, such as `algorithm` or `n_clusters`.
 
@@ -269,4 +278,4 @@ def radius_neighbors_graph(
     CSR matrix of shape (n_samples, n_samples)
     """
     model = _fitted_on(X, n_jobs, search, metric=metric, p=p, metric_params=metric_params)
-    return model._radius_graph(*_training_lookup(model, include_self, mode), radius, mode)
+    return model._radius_graph(*_training_lookup(model, include_self, mode, among), radius, mode)

@@ -62,10 +62,12 @@ class _Candidate(KNeighborsPredictor):
 
     _fold: Fold
 
-    def _prepare(self, X: Any, voting: bool = False) -> tuple[Model, Lookup]:
-        if X is self._fold.X:
+    def _prepare(
+        self, X: Any, among: Any = None, partial: bool = False, voting: bool = False
+    ) -> tuple[Model, Lookup]:
+        if X is self._fold.X and among is None and not partial:
             return self._fitted(), self._fold.lookup
-        return super()._prepare(X, voting)
+        return super()._prepare(X, among, partial, voting)
 
     def _query_traits(self, model: Model, lookup: Lookup) -> list[Array]:
         if lookup is self._fold.lookup:

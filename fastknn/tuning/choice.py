@@ -19,18 +19,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastknn.estimators.accuracy import AccuracyMixin
 from fastknn.estimators.backends.lookup import Lookup
+from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.classification import KNeighborsClassifier
-from fastknn.estimators.copies import WithoutCopies, find_copy_groups
+from fastknn.estimators.copies import WithoutCopies
 from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.regression import KNeighborsRegressor
 from fastknn.estimators.targets import Targets
 from fastknn.estimators.voting.weighting import check_weighting
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.checks import check_count
+from fastknn.search.rules import Other
 from fastknn.tuning.candidates import Fold, Remembered, score_candidates
 from fastknn.tuning.progress import progress_bar
-from fastknn.tuning.splits import Split, SplitterMixin, draw_splits
+from fastknn.tuning.splits import Split, SplitterMixin, draw_splits, group_numbers
 
+_WEIGHTINGS = ("uniform", "distance", "gaussian")
 _OWN_SETTINGS = ("n_neighbors", "weights", "cv", "scoring", "verbose")
 
 
@@ -40,6 +43,7 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
     weights: Any
     cv: Any
     scoring: Any
+    metric: Any
     verbose: bool
     # Older pickles may lack these settings.
     n_probe: int | None = None
@@ -56,13 +60,13 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         X : array-like or sparse matrix of shape (n_samples, n_features)
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         groups : array-like of shape (n_samples,), optional
-            Goes to the splitter.
+            Goes to the splitter. With `cv=None`, each row is predicted without its whole group.
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's vote, and its part in the score.
         **params
             With metadata routing, whatever else the splitter requests.
         """
-        weightings = _checked_weightings(self.weights)
+        weightings = _checked_weightings(self.weights, is_signed(self.metric))
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be one name or one callable, got {self.scoring!r}")
         get_scorer(self.scoring)
@@ -72,7 +76,7 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         X, y = indexable(X, y)
         most, count = int(sizes.max()), 1
         if self.cv is None:
-            folds: Any = [_leave_one_out(model, X, y, sizes)]
+            folds: Any = [_leave_one_out(model, X, y, sizes, split_params.get("groups"))]
         else:
             splits, count = draw_splits(self.cv, X, y, split_params, is_classifier(self))
             folds = (self._fold(model, X, y, split, sizes) for split in splits)
@@ -97,20 +101,34 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         return self
 
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        among: Any = None,
+        partial: bool = False,
     ) -> Any:
         """Each query's nearest training rows, from `best_estimator_`."""
-        return self._best().kneighbors(X, n_neighbors, return_distance)
+        return self._best().kneighbors(
+            X, n_neighbors, return_distance, among=among, partial=partial
+        )
 
     def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
+        *,
+        among: Any = None,
+        partial: bool = False,
     ) -> Any:
         """`kneighbors` as a sparse matrix."""
-        return self._best().kneighbors_graph(X, n_neighbors, mode)
+        return self._best().kneighbors_graph(X, n_neighbors, mode, among=among, partial=partial)
 
-    def explain(self, X: Any) -> dict[str, Array]:
+    def explain(self, X: Any, *, among: Any = None, partial: bool = False) -> dict[str, Array]:
         """The neighbours behind each prediction, from `best_estimator_`."""
-        return self._best().explain(X)
+        return self._best().explain(X, among=among, partial=partial)
 
     def _best(self) -> Any:
         check_is_fitted(self)
@@ -140,15 +158,21 @@ class _Chooser(SplitterMixin, MultiOutputMixin, BaseEstimator):
         return get_tags(self._new_model())
 
 
-def _leave_one_out(model: Any, X: Any, y: Any, sizes: Array) -> Fold:
-    """The fold that predicts each row of `model` without itself and its copies."""
+def _leave_one_out(model: Any, X: Any, y: Any, sizes: Array, groups: Any) -> Fold:
+    """The fold that predicts each row of `model` without itself, its copies and its group."""
     targets, size = model._fitted().targets, model.n_samples_fit_
     weights = targets.sample_weight and targets.sample_weight.values
     tested = np.arange(size) if weights is None else np.flatnonzero(weights)
-    k = _largest_that_fits(sizes, len(tested) - 1, size)
-    training = model._prepare(None, voting=True)[1]
-    groups = find_copy_groups(training.nearest_to, tested, targets.y.values)
-    lookup = _remembered(model, WithoutCopies.of(training, groups, tested), k)
+    among, most_left_out = None, 1
+    if groups is not None:
+        groups = group_numbers(groups, size)
+        among, most_left_out = Other(groups), np.bincount(groups[tested]).max()
+        if most_left_out == len(tested):
+            raise ValueError("Holding groups out needs at least 2 groups with weight, got 1")
+    k = _largest_that_fits(sizes, len(tested) - most_left_out, size)
+    fitted, training = model._prepare(None, among, voting=True)
+    copies = model._copy_groups(fitted, tested)
+    lookup = _remembered(model, WithoutCopies.of(training, copies, tested), k)
     predictable = np.flatnonzero(~np.isnan(lookup.distances[:, 0]))
     if not len(predictable):
         raise ValueError("No row of X lies at a known distance from another")
@@ -198,12 +222,14 @@ def _checked_sizes(n_neighbors: Any, rows: int) -> Array:
     return np.array(sizes)
 
 
-def _checked_weightings(weights: Any) -> list[Any]:
+def _checked_weightings(weights: Any, signed: bool) -> list[Any]:
     weightings = _listed(weights)
+    if signed and tuple(weightings) == _WEIGHTINGS:
+        return ["uniform"]  # The others need distances from zero up.
     if not weightings:
         raise ValueError("weights has no candidates")
     for weighting in weightings:
-        check_weighting(weighting)
+        check_weighting(weighting, signed=signed)
     return weightings
 
 
@@ -268,7 +294,7 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
     def __init__(
         self,
         n_neighbors: Any = 30,
-        weights: Any = ("uniform", "distance", "gaussian"),
+        weights: Any = _WEIGHTINGS,
         cv: Any = None,
         scoring: Any = None,
         *,
@@ -290,13 +316,13 @@ class KNeighborsClassifierCV(AccuracyMixin, ClassifierMixin, _Chooser):
     ) -> None:
         store_parameters(self, locals())
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, among: Any = None) -> Array:
         """The class with the heaviest vote, from `best_estimator_`."""
-        return self._best().predict(X)
+        return self._best().predict(X, among=among)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, among: Any = None, partial: bool = False) -> Any:
         """Each class's share of the vote, from `best_estimator_`."""
-        return self._best().predict_proba(X)
+        return self._best().predict_proba(X, among=among, partial=partial)
 
 
 @public
@@ -333,7 +359,7 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
     def __init__(
         self,
         n_neighbors: Any = 30,
-        weights: Any = ("uniform", "distance", "gaussian"),
+        weights: Any = _WEIGHTINGS,
         cv: Any = None,
         scoring: Any = None,
         *,
@@ -354,18 +380,26 @@ class KNeighborsRegressorCV(RegressorMixin, _Chooser):
     ) -> None:
         store_parameters(self, locals())
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, *, among: Any = None, partial: bool = False
+    ) -> Any:
         """The neighbours' weighted mean, or their line's value, from `best_estimator_`."""
-        return self._best().predict(X, return_std)
+        return self._best().predict(X, return_std, among=among, partial=partial)
 
-    def predict_range_proba(self, X: Any, low: Any, high: Any) -> Array:
+    def predict_range_proba(
+        self, X: Any, low: Any, high: Any, *, among: Any = None, partial: bool = False
+    ) -> Array:
         """The weighted share of neighbours in a range of targets, from `best_estimator_`."""
-        return self._best().predict_range_proba(X, low, high)
+        return self._best().predict_range_proba(X, low, high, among=among, partial=partial)
 
-    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+    def predict_quantiles(
+        self, X: Any, quantiles: Any, *, among: Any = None, partial: bool = False
+    ) -> Array:
         """Weighted quantiles of the neighbours' targets, from `best_estimator_`."""
-        return self._best().predict_quantiles(X, quantiles)
+        return self._best().predict_quantiles(X, quantiles, among=among, partial=partial)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, among: Any = None, partial: bool = False
+    ) -> tuple[Array, Array]:
         """A calibrated range around each prediction, from `best_estimator_`."""
-        return self._best().predict_interval(X, coverage)
+        return self._best().predict_interval(X, coverage, among=among, partial=partial)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import GroupKFold, LeaveOneOut
 from sklearn.preprocessing import StandardScaler
 
 from fastknn.estimators.copies import find_copy_groups, nearest_others_in
@@ -13,7 +13,7 @@ from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import checkpoint, run
 from fastknn.search.index import Index
 from fastknn.tuning.progress import Advance
-from fastknn.tuning.splits import draw_splits
+from fastknn.tuning.splits import draw_splits, group_numbers
 
 # Training rows and test rows. Without test rows, each training row is predicted from the others.
 Fold = tuple[Array, Array | None]
@@ -35,6 +35,11 @@ def sampled_splits(
     def sample(rows: Array, most: int) -> Array:
         return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
 
+    if cv is None and split_params.get("groups") is not None:
+        groups: Any = group_numbers(split_params["groups"], len(X))
+        if not groups.any():
+            raise ValueError("Holding groups out needs at least 2 groups, got 1")
+        cv, split_params = GroupKFold(min(5, int(groups.max()) + 1)), {"groups": groups}
     leaves_one_out = (cv is None or type(cv) is LeaveOneOut) and hasattr(estimator, "kneighbors")
     if cv is None or leaves_one_out:
         all_at_once = leaves_one_out and len(X) <= min(most_train, most_test)

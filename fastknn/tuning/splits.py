@@ -5,10 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import get_config
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import LeaveOneGroupOut, check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastknn.runtime.arrays import Array
+from fastknn.search.key_ranks import key_ranks
 
 Split = tuple[Array, Array]  # Training rows and test rows.
 
@@ -24,18 +25,30 @@ class SplitterMixin:
         calls = MethodMapping().add(caller="fit", callee="split")
         calls.add(caller="fit_transform", callee="split")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        return router.add(splitter=self.cv, method_mapping=calls)
+        splitter = LeaveOneGroupOut() if self.cv is None else self.cv  # It asks for `groups`.
+        return router.add(splitter=splitter, method_mapping=calls)
 
     def _split_params(self, groups: Any, params: dict[str, Any]) -> dict[str, Any]:
         """The keywords for the splitter, from those of `fit`."""
-        if self.cv is None and groups is not None:
-            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold()")
         given = params if groups is None else {"groups": groups, **params}
         if get_config()["enable_metadata_routing"]:
             return dict(process_routing(self, "fit", **given)["splitter"]["split"])
         if params:
             raise TypeError(f"fit takes {sorted(params)} only with enable_metadata_routing=True")
         return given
+
+
+def group_numbers(groups: Any, n_rows: int) -> Array:
+    """A number from 0 up for each row's group. Without `groups`, each row is its own."""
+    if groups is None:
+        return np.arange(n_rows)
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups has shape {np.shape(groups)}, but X has {n_rows} rows")
+    try:  # As ordered keys they may be floats, which scikit-learn's splitters take too.
+        ranks = key_ranks(groups if isinstance(groups, list) else np.asarray(groups), None, True)[0]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"groups contains missing values or mixed types: {error}") from error
+    return np.unique(ranks, return_inverse=True)[1]
 
 
 def draw_splits(

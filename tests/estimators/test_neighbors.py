@@ -79,16 +79,17 @@ def test_indexed_metrics(metric, params):
     [
         ("hamming", np.asarray),
         ("jaccard", np.asarray),
+        ("rogerstanimoto", np.asarray),
         (minus_dot, np.asarray),
         ("cityblock", sparse.csr_matrix),
         ("euclidean", sparse.coo_array),
         ("precomputed", np.asarray),
     ],
 )
-def test_the_pairwise_scan_in_small_tiles(metric, form, monkeypatch):
+def test_other_rows_and_the_pairwise_scan_in_small_tiles(metric, form, monkeypatch):
     monkeypatch.setattr(pairwise, "_TILE_QUERIES", 25)
     monkeypatch.setattr(pairwise, "_TILE_DISTANCES", 80 if callable(metric) else 500)
-    rows = GRID[:60] > 0 if metric == "jaccard" else GRID[:60]
+    rows = GRID[:60] > 0 if metric in ("jaccard", "rogerstanimoto") else GRID[:60]
     distances = cdist(rows, rows, "cityblock" if metric == "precomputed" else metric)
     rows = distances if metric == "precomputed" else form(rows)
     model = NearestNeighbors(metric=metric).fit(rows)

@@ -94,7 +94,7 @@ def test_adding_a_row_seldom_copies_the_targets():
         (([[0, 0, 0]], ["new", "new"]), "inconsistent"),
         (([[0, 0, 0]], [["new", "new"]]), "2 outputs"),
         (([[0, 0, 0]], ["new"], None, [-1]), "negative"),
-        ((sparse.csr_array([[0, 0, 1]]), ["new"]), "sparse"),
+        ((sparse.csr_array([[0, 0, np.inf]]), ["new"]), "inf"),
     ],
 )
 def test_a_rejected_change_alters_nothing(arguments, message):

@@ -8,7 +8,15 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error, r2_score
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, ShuffleSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    ShuffleSplit,
+    cross_val_predict,
+)
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastknn import (
@@ -232,7 +240,9 @@ def test_progress_bar(verbose, capsys):
         ({"cv": 20}, {}, "test fold is too small"),
         ({"cv": []}, {}, "cv gives no splits"),
         ({"cv": [([0, 1], [])]}, {}, "no test rows"),
-        ({}, {"groups": np.arange(20)}, "groups needs a splitter"),
+        ({}, {"groups": np.zeros(20)}, "at least 2 groups"),
+        ({}, {"groups": np.arange(19)}, "groups has shape"),
+        ({}, {"groups": np.r_[np.nan, :19]}, "groups contains missing"),
         ({}, {"sample_weight": -np.ones(20)}, "sample_weight must be finite and not negative"),
         ({}, {"sample_weight": np.zeros(20)}, "zero"),
     ],
@@ -285,3 +295,19 @@ def test_a_pickle_without_an_effort_is_exact(chooser):
     loaded = pickle.loads(pickle.dumps(model))
     assert loaded.get_params() == chooser(2).get_params()
     assert loaded.fit(X, y).predict(X).tolist() == y
+
+
+@pytest.mark.parametrize("settings", [{}, {"ties": "share"}, {"metric": "canberra"}, {"degree": 1}])
+@pytest.mark.parametrize("routing", [False, True])
+def test_groups_are_left_out_whole(settings, routing):
+    rng = np.random.default_rng(0)
+    rows, values = rng.integers(1, 5, (80, 2)) * 1.0, rng.integers(0, 3, 80) * 1.0
+    groups = rng.choice(list("abcde"), 80)
+    with config_context(enable_metadata_routing=routing):
+        model = KNeighborsRegressorCV([2, 7, 79], ["uniform", "gaussian"], **settings)
+        results = model.fit(rows, values, groups=groups).cv_results_
+    assert results["param_n_neighbors"].max() == 7
+    for params, score in zip(results["params"], results["mean_test_score"], strict=True):
+        plain = KNeighborsRegressor(**params, **settings)
+        predicted = cross_val_predict(plain, rows, values, groups=groups, cv=LeaveOneGroupOut())
+        assert score == pytest.approx(r2_score(values, predicted))

@@ -143,8 +143,9 @@ def test_groups_reach_the_splitter():
     search = FeatureScaleSearch(KNN, cv=GroupKFold(3), max_evaluations=5).fit(X, Y, groups=groups)
     same = searched(cv=GroupKFold(3).split(X, Y, groups), max_evaluations=5)
     np.testing.assert_array_equal(search.history_, same.history_)
-    with pytest.raises(ValueError, match="groups needs a splitter"):
-        FeatureScaleSearch(KNN).fit(X, Y, groups=groups)
+    by_default = FeatureScaleSearch(KNN, max_evaluations=5).fit(X, Y, groups=groups)
+    same = searched(cv=GroupKFold(5).split(X, Y, groups), max_evaluations=5)
+    np.testing.assert_array_equal(by_default.history_, same.history_)
 
 
 def test_frames():

@@ -6,12 +6,13 @@ from fastknn.runtime.arrays import Array
 
 
 def kept_neighbors(distances: Array, rows: Array, keep: Array, k: int) -> tuple[Array, Array]:
-    """The first `k` neighbours to `keep` in each line. Places left empty have distance NaN."""
+    """The first `k` neighbours to `keep` in each line. Places left empty hold NaN and -1."""
     places = np.arange(k)
     positions = np.argsort(~keep, axis=1, kind="stable").take(places, axis=1, mode="clip")
-    kept = np.take_along_axis(distances, positions, 1)
-    kept[places >= keep.sum(axis=1, keepdims=True)] = np.nan
-    return kept, np.take_along_axis(rows, positions, 1)
+    empty = places >= keep.sum(axis=1, keepdims=True)
+    distances, rows = (np.take_along_axis(each, positions, 1) for each in (distances, rows))
+    distances[empty], rows[empty] = np.nan, -1
+    return distances, rows
 
 
 def kept_flat(

@@ -8,8 +8,18 @@ import numpy as np
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.runtime.arrays import Array
 from fastknn.search.request import Request
+from fastknn.search.rules import Rule, checked_mask
 
 Chosen = slice | Array  # Some of the queries, by their positions in ascending order.
+
+
+def checked_among(among: Any, n_rows: int, n_queries: int | None = None) -> Any:
+    """None, a mask, or a rule with a key for each query. By default the queries are the rows."""
+    if not isinstance(among, Rule):
+        return None if among is None else checked_mask(among, n_rows)
+    if n_queries is None:
+        return among.checked(n_rows, n_rows, np.arange(n_rows))
+    return among.checked(n_rows, n_queries, None)
 
 
 @dataclass
@@ -17,7 +27,7 @@ class Lookup:
     """Finds the neighbours of some queries. A subclass may find them in another way."""
 
     backend: Backend
-    request: Request
+    request: Request  # Its `among` comes from `checked_among`.
 
     def __len__(self) -> int:
         queries, own = self.request.queries, self.request.own
@@ -37,26 +47,31 @@ class Lookup:
             return queries
         return self.backend.data if own is None else self.backend.data[own]
 
+    def keys(self) -> list[Array]:
+        """What `among` makes of each query, and of the row that it leaves out."""
+        among, own = self.request.among, self.request.own
+        if among is None:
+            return []
+        is_rule = isinstance(among, Rule)
+        keys = [among.query_ranks] if is_rule else []
+        if self.leaves_out:
+            of_rows = among.row_ranks if is_rule else among
+            keys.append(of_rows if own is None else of_rows[own])
+        return keys
+
     def part(self, chosen: Chosen) -> Self:
         """The same lookup for some of the queries."""
         request = self.request
-        if request.queries is not None:
-            return replace(self, request=request.part(chosen))
-        own = np.arange(len(self)) if request.own is None else request.own
-        return replace(self, request=request._replace(own=own[chosen]))
+        if request.queries is None and request.own is None:
+            request = request._replace(own=np.arange(len(self)))
+        return replace(self, request=request.part(chosen))
 
     def nearest(self, k: int) -> tuple[Array, Array]:
-        """Distances and rows of the `k` nearest. Places that no row can fill have distance NaN."""
-        size = len(self.backend)
-        if k < size or k == size - self.leaves_out:
+        """Distances and rows of the `k` nearest. Places that no row can fill hold NaN and -1."""
+        if self.request.among is None and k < len(self.backend):
             return self.backend.nearest(self.request, k)
-        own = self.request.own
-        eligible = np.full(len(self), size) - (self.leaves_out if own is None else own >= 0)
-        distances, rows = np.full((len(self), k), np.nan), np.zeros((len(self), k), np.int64)
-        for count in np.unique(eligible[eligible > 0]).tolist():
-            chosen = np.flatnonzero(eligible == count)
-            found = self.backend.nearest(self.part(chosen).request, count)
-            distances[chosen, :count], rows[chosen, :count] = found
+        distances, rows = self.backend.nearest(self.request._replace(partial=True), k)
+        distances[rows < 0] = np.nan
         return distances, rows
 
     def nearest_to(self, chosen: Chosen, k: int) -> tuple[Array, Array]:

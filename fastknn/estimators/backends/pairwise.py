@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
-from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
+from sklearn.neighbors import VALID_METRICS
 
 from fastknn.core.select import select_nearest
+from fastknn.core.topk import NO_ROW
 from fastknn.estimators.backends.filtering import kept_flat, kept_neighbors
 from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.runtime.arrays import Array
@@ -18,6 +19,7 @@ from fastknn.runtime.threads import checkpoint, run_spans
 from fastknn.search.checks import check_result_size
 from fastknn.search.options import checked_radii
 from fastknn.search.request import Request
+from fastknn.search.rules import Rule
 
 Part = TypeVar("Part")
 
@@ -26,6 +28,7 @@ _TILE_QUERIES = 1024
 _TILE_DISTANCES = 2**21
 _TILE_WORK = 2**27  # Values compared in one tile, few enough for Ctrl-C.
 _CALL_WORK = 2**13  # What one call of a Python metric counts for.
+_BARRED = NO_ROW - 1  # The last row number that `select_nearest` takes at distance NaN.
 
 
 def _stack(blocks: Any) -> Any:
@@ -34,14 +37,6 @@ def _stack(blocks: Any) -> Any:
     if any(map(sparse.issparse, blocks)):
         return sparse.vstack(list(map(sparse.csr_matrix, blocks)), format="csr")
     return np.concatenate(blocks)
-
-
-def check_sparse_metric(metric: Any) -> None:
-    if isinstance(metric, str) and metric not in VALID_METRICS_SPARSE["brute"]:
-        raise ValueError(
-            f"Metric {metric!r} not valid for sparse input. Use a callable or one of "
-            f"{sorted(VALID_METRICS_SPARSE['brute'])}."
-        )
 
 
 def check_graph_width(graph: Any, k: int) -> None:
@@ -55,7 +50,10 @@ def check_graph_width(graph: Any, k: int) -> None:
 
 
 class PairwiseScan:
-    """The `Backend` for any metric, on blocks of dense or CSR rows. It meets any recall."""
+    """The `Backend` for any metric, on blocks of dense or CSR rows. It meets any recall.
+
+    A request's `among` must come from `checked_among`.
+    """
 
     algorithm_ = "brute"
 
@@ -83,48 +81,51 @@ class PairwiseScan:
 
     def without_rows(self, rows: Array, n_jobs: int | None) -> Self:
         twin = copy.copy(self)
-        twin._removed = np.concatenate([self._removed, rows])
+        twin._removed = np.union1d(self._removed, rows)
         return twin
 
     def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
-        Q, own = self._queries(request)
+        (Q, own), (source, rule) = self._queries(request), self._among(request.among)
         check_result_size(k * Q.shape[0], "n_neighbors times the number of queries")
         if self._is_graph(Q):
-            return _first_entries(*self._graph_entries(Q, own), k)
+            return _first_entries(*source._graph_entries(Q, own, rule), k)
         distances, rows = np.empty((Q.shape[0], k)), np.empty((Q.shape[0], k), np.int64)
 
         def scan(span: slice) -> None:
-            # A tile cannot mark a row as absent, as even NaN is a distance: so keep a spare.
-            best, best_rows = distances[span, :0], rows[span, :0]
-            for numbers, tile in self._tiles(Q[span]):
-                near, columns = select_nearest(tile, None, k + 1)
-                best, best_rows = np.hstack([best, near]), np.hstack([best_rows, numbers[columns]])
+            # Keeping a spare for the query's own row is quicker than striking it from each tile.
+            shape = len(own[span]), k + 1
+            best, best_rows = np.full(shape, np.nan), np.full(shape, _BARRED, np.int64)
+            for numbers, tile in source._tiles(Q[span]):
+                near, found = _nearest_in(tile, numbers, rule and rule.part(span), k + 1)
+                best, best_rows = np.hstack([best, near]), np.hstack([best_rows, found])
                 best, best_rows = select_nearest(best, best_rows, k + 1)
-            others = best_rows != own[span, None]
+            others = (best_rows != own[span, None]) & (best_rows != _BARRED)
             distances[span], rows[span] = kept_neighbors(best, best_rows, others, k)
 
         self._run(scan, Q.shape[0], request.n_jobs)
         return distances, rows
 
     def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
-        Q, own = self._queries(request)
+        (Q, own), (source, rule) = self._queries(request), self._among(request.among)
         radii = checked_radii(radius, Q.shape[0])
         if self._is_graph(Q):
-            distances, rows, offsets = self._graph_entries(Q, own)
+            distances, rows, offsets = source._graph_entries(Q, own, rule)
             return kept_flat(distances, rows, offsets, distances <= radii.repeat(np.diff(offsets)))
         sizes = []
 
         def scan(span: slice) -> tuple[Array, Array, Array]:
-            parts = []
-            for numbers, tile in self._tiles(Q[span]):
+            parts = [(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))]
+            for numbers, tile in source._tiles(Q[span]):
                 inside = (tile <= radii[span, None]) & (numbers != own[span, None])
+                if rule:
+                    inside &= _allowed(rule.part(span), numbers)
                 query, columns = np.divmod(np.flatnonzero(inside), tile.shape[1])
                 parts.append((tile[query, columns], numbers[columns], query))
                 sizes.append(len(query))
                 check_result_size(sum(sizes), "radius")
             distances, rows, query = map(np.concatenate, zip(*parts, strict=True))
             order = np.lexsort((distances, query) if sort else (query,))
-            return distances[order], rows[order], np.bincount(query, minlength=len(tile))
+            return distances[order], rows[order], np.bincount(query, minlength=len(own[span]))
 
         answers = self._run(scan, len(radii), request.n_jobs)
         distances, rows, counts = map(np.concatenate, zip(*answers, strict=True))
@@ -133,7 +134,6 @@ class PairwiseScan:
     def _copied(self, X: Any) -> Any:
         if not sparse.issparse(X):
             return np.array(X, order="C")
-        check_sparse_metric(self.metric)
         rows = X.copy()
         if not self._is_graph(X):  # A graph stays sorted by distance.
             rows.sum_duplicates()
@@ -146,13 +146,22 @@ class PairwiseScan:
             return (self.data, np.arange(len(self))) if own is None else (self.data[own], own)
         return Q, np.full(Q.shape[0], -1) if own is None else own
 
+    def _among(self, among: Any) -> tuple[Self, Any]:
+        """The scan of the rows that a mask keeps, and the rule if there is one instead."""
+        if among is None or isinstance(among, Rule):
+            return self, among
+        return self.without_rows(np.flatnonzero(~among), None), None
+
     def _is_graph(self, matrix: Any) -> bool:
         return self.metric == "precomputed" and sparse.issparse(matrix)
 
-    def _graph_entries(self, graph: Any, own: Array) -> tuple[Array, Array, Array]:
-        """The flat neighbours in a precomputed graph, less removed rows and each query's own."""
+    def _graph_entries(self, graph: Any, own: Array, rule: Any) -> tuple[Array, Array, Array]:
+        """The flat neighbours in a precomputed graph, less those that are not eligible."""
         rows, offsets = graph.indices, graph.indptr
-        eligible = (rows != own.repeat(np.diff(offsets))) & ~np.isin(rows, self._removed)
+        query = np.arange(len(own)).repeat(np.diff(offsets))
+        eligible = (rows != own[query]) & ~np.isin(rows, self._removed)
+        if rule:
+            eligible &= rule.allows(rule.row_ranks[rows], rule.query_ranks[query])
         return kept_flat(graph.data, rows, offsets, eligible)
 
     def _pair_work(self) -> int:
@@ -195,10 +204,24 @@ class PairwiseScan:
         return pairwise_distances(queries, rows, metric=metric, **self.params)
 
 
+def _allowed(rule: Any, rows: Array) -> Array:
+    """For each query of a `Rule`, which of the `rows` are eligible."""
+    return rule.allows(rule.row_ranks[rows], rule.query_ranks[:, None])
+
+
+def _nearest_in(tile: Array, numbers: Array, rule: Rule | None, k: int) -> tuple[Array, Array]:
+    """The `k` nearest in a tile. Even NaN is a distance, so a row that is barred gets `_BARRED`."""
+    if rule is None:
+        near, columns = select_nearest(tile, None, k)
+        return near, numbers[columns]
+    allowed = _allowed(rule, numbers)
+    return select_nearest(np.where(allowed, tile, np.nan), np.where(allowed, numbers, _BARRED), k)
+
+
 def _first_entries(distances: Array, rows: Array, offsets: Array, k: int) -> tuple[Array, Array]:
-    """Each query's first `k` flat neighbours. Where it has fewer, the last distances are NaN."""
+    """Each query's first `k` flat neighbours. Where it has fewer, the rest are NaN and -1."""
     places = offsets[:-1, None] + np.arange(k)
     filled = places < offsets[1:, None]
-    nearest, numbers = np.full(places.shape, np.nan), np.zeros(places.shape, np.int64)
+    nearest, numbers = np.full(places.shape, np.nan), np.full(places.shape, -1, np.int64)
     nearest[filled], numbers[filled] = distances[places[filled]], rows[places[filled]]
     return nearest, numbers

@@ -21,7 +21,10 @@ class Backend(Protocol):
         """The rows as one matrix. Read it only from a backend that has lost none."""
 
     def nearest(self, request: Request, k: int) -> tuple[Array, Array]:
-        """Distances and rows of each query's `k` nearest, by (distance, row). So many exist."""
+        """Distances and rows of each query's `k` nearest, by (distance, row).
+
+        So many exist, unless the request is `partial`: places that no row fills then have row -1.
+        """
 
     def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
         """Flat distances and rows, and each query's offset: nearest first if `sort`."""

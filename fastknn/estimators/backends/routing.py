@@ -1,5 +1,6 @@
 """scikit-learn's rules for metrics and algorithms, and the backend that each setting leads to."""
 
+import contextlib
 import copy
 import numbers
 import warnings
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.metrics import DistanceMetric
-from sklearn.neighbors import VALID_METRICS
+from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 
 from fastknn.core.metrics import INDEXED_METRICS
 from fastknn.estimators.backends.pairwise import PairwiseScan
@@ -19,8 +20,13 @@ from fastknn.search.planner import Settings
 TREES = ("kd_tree", "ball_tree")
 _METRICS = {
     **VALID_METRICS,
-    "auto": {*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"]},
-    "kmeans": INDEXED_METRICS,
+    "brute": {*VALID_METRICS["brute"], "inner_product"},
+    "auto": {*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"], "inner_product"},
+    "kmeans": INDEXED_METRICS.keys() - {"hamming", "jaccard", "nan_euclidean"},
+}
+_SPARSE_METRICS = {
+    *VALID_METRICS_SPARSE["brute"],
+    *("sqeuclidean", "inner_product", "hamming", "jaccard"),
 }
 _MINKOWSKI_NAMES = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
@@ -70,6 +76,19 @@ def check_metric(algorithm: str, metric: Any, params: dict[str, Any]) -> None:
         warnings.warn("Minkowski with p < 1 is not a metric: using brute force", stacklevel=2)
 
 
+def check_sparse_metric(metric: Any) -> None:
+    if isinstance(metric, str) and metric not in _SPARSE_METRICS:
+        raise ValueError(
+            f"Metric {metric!r} not valid for sparse input. Use a callable or one of "
+            f"{sorted(_SPARSE_METRICS)}."
+        )
+
+
+def is_signed(metric: Any) -> bool:
+    """Whether distances are known to go below zero."""
+    return metric == "inner_product"
+
+
 def is_indexed(metric: Any, params: dict[str, Any]) -> bool:
     """Whether `Index` takes this effective metric."""
     if "w" in params and metric in ("correlation", "sqeuclidean", "hamming", "jaccard"):
@@ -86,8 +105,11 @@ def build_backend(
     algorithm, n_clusters, seed = settings
     if metric == "precomputed" and X.shape[0] != X.shape[1]:
         raise ValueError(f"Precomputed matrix must be square, but X has shape {X.shape}")
-    if issparse(X) and algorithm not in ("auto", "brute"):
-        warnings.warn(f"cannot use {algorithm} with sparse input: using brute force", stacklevel=2)
+    if issparse(X):
+        check_sparse_metric(metric)
+        if algorithm not in ("auto", "brute"):
+            warnings.warn(f"cannot use {algorithm} with sparse input: using 'auto'", stacklevel=2)
+            algorithm, n_clusters = "auto", None
     if metric == "mahalanobis" and "V" in params and "VI" not in params:
         params = {"VI": np.linalg.inv(params["V"])}
     needed = (
@@ -98,7 +120,7 @@ def build_backend(
         raise ValueError(f"metric={metric!r} needs metric_params={{{needed!r}: ...}}")
     # scikit-learn's brute force reports these two faults at the first query, so leave them to it.
     deferred = missing or (metric == "haversine" and X.shape[1] != 2 and algorithm == "brute")
-    if deferred or issparse(X) or not is_indexed(metric, params):
+    if deferred or not is_indexed(metric, params):
         return PairwiseScan((), metric, params).with_rows(X, n_jobs)
     return Index(X, metric, params, algorithm, n_clusters, n_jobs, seed)
 
@@ -108,6 +130,11 @@ def to_pickled(backend: Backend) -> Any:
     return backend if isinstance(backend, Index) else backend.data
 
 
-def from_pickled(stored: Any, metric: Any, params: dict[str, Any]) -> Backend:
-    """The backend that `to_pickled` was given."""
-    return stored if isinstance(stored, Index) else PairwiseScan((stored,), metric, params)
+def from_pickled(stored: Any, metric: Any, params: dict[str, Any], n_jobs: int | None) -> Backend:
+    """The backend that `to_pickled` was given, or an `Index` where an older release had none."""
+    if isinstance(stored, Index):
+        return stored
+    if is_indexed(metric, params):
+        with contextlib.suppress(ValueError):  # A scan takes more parameters and larger values.
+            return Index(stored, metric, params, n_jobs=n_jobs)
+    return PairwiseScan((stored,), metric, params)

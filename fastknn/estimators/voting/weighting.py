@@ -60,11 +60,16 @@ class Votes(NamedTuple):
         return rows, self.weights.reshape(self.n_queries, -1)[span]
 
 
-def check_weighting(weights: Any, bandwidth: Any = None) -> None:
-    """Raise unless `weigh` takes these settings."""
+def check_weighting(weights: Any, bandwidth: Any = None, signed: bool = False) -> None:
+    """Raise unless `weigh` takes these settings, also for `signed` distances if they are."""
     if not (callable(weights) or (isinstance(weights, str | None) and weights in RULES)):
         raise ValueError(
             f"weights must be 'uniform', 'distance', 'gaussian' or a callable, got {weights!r}"
+        )
+    if signed and weights in ("distance", "gaussian"):
+        raise ValueError(
+            f"weights={weights!r} needs distances from zero up, but inner_product gives negative "
+            "ones: use 'uniform', or a callable such as numpy.exp of the negated distances"
         )
     if bandwidth is not None and not (
         isinstance(bandwidth, numbers.Real) and 0 < float(bandwidth) < math.inf
@@ -103,6 +108,8 @@ def weigh(
     else:
         offsets = frozen(np.arange(0, rows.size + 1, rows.shape[1]), np.int64)
         has_unknown = bool(np.isnan(distances[:, -1]).any())
+    if has_unknown:
+        rows = np.maximum(rows, 0)  # Kernels read the target of an empty place too.
     votes = Votes(frozen(rows.ravel(), np.int64), None, offsets)
     if row_weights is None and places is None and weights in ("uniform", None) and not has_unknown:
         return votes

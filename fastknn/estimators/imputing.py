@@ -1,5 +1,6 @@
 """Filling the holes of a table from the nearest rows that have a value there."""
 
+import numbers
 from typing import Any, Self
 
 import numpy as np
@@ -86,17 +87,17 @@ class KNNImputer(impute.KNNImputer):
         check_is_fitted(self)
         if self._index is None:
             return super().transform(X)
-        nan_marks = self._nan_marks_holes()
         X = validated(
             self,
             X,
             reset=False,
             dtype=FLOAT_DTYPES,
-            ensure_all_finite="allow-nan" if nan_marks else True,
+            ensure_all_finite="allow-nan" if self._nan_marks_holes() else True,
             copy=self.copy,
             force_writeable=True,
         )
-        holes = np.isnan(X) if nan_marks else np.equal(X, self.missing_values)
+        mark: Any = self.missing_values if isinstance(self.missing_values, numbers.Real) else np.nan
+        holes = np.isnan(X) | np.equal(X, mark)
         marks, kept = self._transform_indicator(holes), self._valid_mask
         queries, wanted = np.where(holes, np.nan, X), holes & kept
         np.copyto(X, self._means, where=wanted)  # Stays where no donor is at a known distance.

@@ -76,6 +76,11 @@ def test_results_are_scikit_learns(settings, dtype):
     assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("mark", [None, pd.NA, "?"])
+def test_a_mark_that_is_no_number_matches_nothing(mark):
+    assert_array_equal(KNNImputer(missing_values=mark).fit_transform(np.eye(3)), np.eye(3))
+
+
 def test_filling_in_place_does_not_feed_later_holes():
     X = TABLES["rare columns"].copy()
     expected, model = KNNImputer().fit_transform(X), KNNImputer(copy=False, n_jobs=2)

@@ -34,12 +34,17 @@ if TYPE_CHECKING:
     )
     from fastknn.runtime.config import show_config
     from fastknn.runtime.progress import progress
+    from fastknn.tuning.auto.estimators import AutoKNeighborsClassifier, AutoKNeighborsRegressor
     from fastknn.tuning.choice import KNeighborsClassifierCV, KNeighborsRegressorCV
     from fastknn.tuning.editing import condense, edit
+    from fastknn.tuning.metric.learner import MetricLearner
     from fastknn.tuning.scales import FeatureScaleSearch
+    from fastknn.tuning.tables.encoder import TableEncoder
 
 # These need packages that are slow to import, such as scikit-learn, so each loads on first use.
 _LAZY = {
+    "AutoKNeighborsClassifier": "tuning.auto.estimators",
+    "AutoKNeighborsRegressor": "tuning.auto.estimators",
     "BallTree": "estimators.trees",
     "FeatureScaleSearch": "tuning.scales",
     "KDTree": "estimators.trees",
@@ -50,10 +55,12 @@ _LAZY = {
     "KNeighborsRegressorCV": "tuning.choice",
     "KNeighborsTransformer": "estimators.unsupervised",
     "LocalOutlierFactor": "estimators.outliers",
+    "MetricLearner": "tuning.metric.learner",
     "NearestNeighbors": "estimators.unsupervised",
     "RadiusNeighborsClassifier": "estimators.classification",
     "RadiusNeighborsRegressor": "estimators.regression",
     "RadiusNeighborsTransformer": "estimators.unsupervised",
+    "TableEncoder": "tuning.tables.encoder",
     "condense": "tuning.editing",
     "edit": "tuning.editing",
     "kneighbors_graph": "estimators.unsupervised",
@@ -74,6 +81,8 @@ _FROM_SKLEARN = (
 __all__ = [
     "VALID_METRICS",
     "VALID_METRICS_SPARSE",
+    "AutoKNeighborsClassifier",
+    "AutoKNeighborsRegressor",
     "BallTree",
     "Before",
     "FeatureScaleSearch",
@@ -87,6 +96,7 @@ __all__ = [
     "KNeighborsTransformer",
     "KernelDensity",
     "LocalOutlierFactor",
+    "MetricLearner",
     "NearestCentroid",
     "NearestNeighbors",
     "NeighborhoodComponentsAnalysis",
@@ -95,6 +105,7 @@ __all__ = [
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
     "Same",
+    "TableEncoder",
     "condense",
     "edit",
     "kmeans",

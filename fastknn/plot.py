@@ -15,10 +15,11 @@ from sklearn.base import is_classifier
 from sklearn.decomposition import PCA
 from sklearn.utils.validation import check_is_fitted
 
+from fastknn.search.checks import check_count
 from fastknn.search.index import Index
 from fastknn.search.kmeans import kmeans
 
-__all__ = ["clusters", "feature_scales", "score_by_k", "target_distribution"]
+__all__ = ["clusters", "feature_importances", "feature_scales", "score_by_k", "target_distribution"]
 
 # Users' names are shown as they are: matplotlib would read "$ to $" as a formula.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -78,6 +79,26 @@ def feature_scales(search: Any, names: Sequence[str] | None = None, ax: Axes | N
         ax, shown, search.spreads_, [f"\N{MULTIPLICATION SIGN} {s:.3g}" for s in search.scales_]
     )
     ax.set_xlabel("Standard deviation after scaling")
+    return ax
+
+
+def feature_importances(model: Any, most: int = 20, ax: Axes | None = None) -> Axes:
+    """One bar for each of the columns that have the most say in a learned metric.
+
+    Parameters
+    ----------
+    model : fitted AutoKNeighborsClassifier, AutoKNeighborsRegressor or MetricLearner
+    most : int, default=20
+        How many columns to show.
+    ax : Axes, optional
+    """
+    check_is_fitted(model, "feature_importances_")
+    shares = model.feature_importances_
+    names = getattr(model, "feature_names_in_", [f"x{at}" for at in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[: check_count(most, "most")]
+    ax = _axes(ax)
+    _named_bars(ax, np.take(names, shown), shares[shown], [f"{s:.0%}" for s in shares[shown]])
+    ax.set_xlabel("Share of the spread in the learned metric")
     return ax
 
 

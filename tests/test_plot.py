@@ -6,10 +6,12 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from fastknn import (
+    AutoKNeighborsRegressor,
     FeatureScaleSearch,
     KNeighborsClassifier,
     KNeighborsRegressor,
     KNeighborsRegressorCV,
+    MetricLearner,
     plot,
 )
 
@@ -32,6 +34,25 @@ def _draw_and_close():
 
 def texts(artists):
     return [artist.get_text() for artist in artists]
+
+
+def test_feature_importances():
+    model = AutoKNeighborsRegressor(n_splits=1).fit(FRAME, X[:, 1])
+    ax = plot.feature_importances(model, most=2)
+    assert texts(ax.get_yticklabels())[0] == NAMES[1]
+    largest = sorted(model.feature_importances_, reverse=True)[:2]
+    assert [bar.get_width() for bar in ax.patches] == largest
+    ax = plot.feature_importances(MetricLearner().fit(X, X[:, 2]))
+    assert texts(ax.get_yticklabels())[0] == "x2"
+    with pytest.raises(NotFittedError):
+        plot.feature_importances(AutoKNeighborsRegressor())
+
+
+def test_target_distribution_of_a_raw_row():
+    frame = FRAME.assign(kind=["a", "b"] * 40)
+    model = AutoKNeighborsRegressor(n_splits=1).fit(frame, Y)
+    ax = plot.target_distribution(model, frame.iloc[3])
+    assert ax.lines[-1].get_xdata()[0] == pytest.approx(model.predict(frame[3:4])[0])
 
 
 def test_score_by_k():

@@ -1,0 +1,1 @@
+"""The automatic models: a blend of kNN models, each in a learned metric."""

@@ -1,0 +1,1 @@
+"""A metric that is learned by gradient descent on the neighbour graph."""

@@ -1,0 +1,1 @@
+"""From a raw table to rows that can be searched."""

@@ -59,10 +59,13 @@ def test_house_prices_on_a_table_of_our_own(run, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(size=(600, 4)), columns=["area", "age", "door", "street"])
     table["price"] = 3 * table["area"] - table["age"] + rng.normal(0, 0.05, len(table))
+    table.insert(0, "district", rng.choice(["north", "south", "old town"], len(table)))
+    table["price"] += table["district"] == "old town"
+    table.loc[::20, "age"] = None
     table.to_csv(tmp_path / "houses.csv", index=False)
     output = run(ROOT / "examples" / "house_prices.py", "houses.csv")
-    standardised, learned = numbers_after("R2 with", output)
-    assert learned > standardised
+    plain, automatic = numbers_after("R2 with", output)
+    assert automatic > max(plain, 0.95)
     assert 80 < numbers_after("intervals hold", output)[0] < 97
 
 

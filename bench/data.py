@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_digits, load_iris
 
 from bench import oracle
-from bench.prepare import CACHE
+from bench.prepare import RAW_TABLES, path_of
 
 STANDARDISED = {"california", "diamonds", "shuttle"}
 FEWEST_ROWS, FEWEST_QUERIES = 1500, 50  # --scale shrinks nothing below these.
@@ -61,7 +62,7 @@ class Data:
 
     @property
     def available(self):
-        return self.source in GENERATORS | BUNDLED or (CACHE / f"{self.source}.npz").exists()
+        return self.source in GENERATORS | BUNDLED or path_of(self.source).exists()
 
 
 @functools.cache
@@ -69,7 +70,7 @@ def shuffled(source):
     if source in BUNDLED:
         X, y = BUNDLED[source](return_X_y=True)
     else:
-        with np.load(CACHE / f"{source}.npz") as arrays:
+        with np.load(path_of(source)) as arrays:
             X, y = arrays["X"], arrays["y"]
     if source in STANDARDISED:
         X = (X - X.mean(axis=0)) / X.std(axis=0)
@@ -77,8 +78,18 @@ def shuffled(source):
     return X[order], y[order]
 
 
+def raw_split(name, scale):
+    """Frames in their makers' order. Their jobs join them again, to shuffle them several times."""
+    X = pd.read_parquet(path_of(name))
+    X = X.sample(min(len(X), max(int(len(X) * scale), FEWEST_ROWS)), random_state=0).sort_index()
+    y, fifth = X.pop("target"), len(X) // 5
+    return Split(X[fifth:], y[fifth:], X[:fifth], y[:fifth], "euclidean", None)
+
+
 def make_split(data, scale=1.0):
     """The split that `data` describes, with `scale` times the rows and queries."""
+    if data.source in RAW_TABLES:
+        return raw_split(data.source, scale)
     if data.source == "iris":  # Repeated 100 times; even rows train, odd rows test.
         X, y = load_iris(return_X_y=True)
         X, y = np.tile(X, (100, 1)), np.tile(y, 100)

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+from bench import table_report
 from bench.contenders import CONTENDERS
 from bench.workloads import GROUPS, WORKLOADS
 
@@ -102,6 +103,13 @@ def accuracy_table(results):
     return table(["Workload", "Recall asked for", "Recall", "Accuracy of the vote"], rows)
 
 
+def raw_tables(results):
+    """The errors on each raw table, and the targets for all of them. Empty if none was run."""
+    measured = table_report.measured({name: finished(r) for name, r in results.items()})
+    parts = table_report.error_rows(measured), table_report.target_rows(measured)
+    return [table(header, rows) for header, rows in parts if rows]
+
+
 def in_group(results, group):
     return {name: records for name, records in results.items() if name.startswith(f"{group}/")}
 
@@ -110,6 +118,7 @@ def status(results):
     """How many targets were met, and what was missing, failed or scaled down."""
     records = [record for entries in results.values() for record in entries.values()]
     verdicts = [target.met(reading) for _, target, reading in readings(results) if target.goal]
+    verdicts += table_report.verdicts({name: finished(r) for name, r in results.items()})
     lines = [f"{sum(verdicts)} of {len(verdicts)} measured targets are met."]
     for label, names in {
         "Missing peers and data sets": {r["lacks"] for r in records if "lacks" in r},
@@ -132,7 +141,7 @@ def summary(results):
     lines = [target_table(results, entries)] if entries else []
     for name in [name for name in results if name not in {entry[0] for entry in entries}]:
         lines += [f"{name}:{who} {duration(r)}" for who, r in finished(results[name]).items()]
-    return "\n".join([*lines, status(results)])
+    return "\n\n".join(["\n".join(lines), *raw_tables(results), status(results)])
 
 
 def document(results, machine):
@@ -154,6 +163,8 @@ def document(results, machine):
             parts += [f"### {title}", target_table(results, chosen)]
             if group == "exact":
                 parts += ["![Speed against the peers](peers.png)", time_table(members)]
+            if group == "tables":
+                parts += raw_tables(members)
             if group == "approximate":
                 parts += ["![Recall against queries a second](recall.png)", accuracy_table(members)]
     return "\n" + "\n\n".join(parts) + "\n\n"

@@ -6,8 +6,18 @@ from functools import partial
 from bench import other_rows
 from bench.contenders import ENGINES, GRAPHS, OPTIMISERS, PARTITIONS, exact_peers
 from bench.data import Data
-from bench.jobs import approximate, lifecycle, modelling, search, sweep
-from bench.targets import DASK_OVERHEAD, GOOD_PLAN, SAME_INERTIA, faster, faster_at_recall, figure
+from bench.jobs import approximate, lifecycle, modelling, search, sweep, tables
+from bench.prepare import RAW_TABLES
+from bench.targets import (
+    DASK_OVERHEAD,
+    GOOD_PLAN,
+    SAME_INERTIA,
+    Target,
+    against,
+    faster,
+    faster_at_recall,
+    figure,
+)
 
 GROUPS = {
     "exact": "Exact search",
@@ -22,6 +32,7 @@ GROUPS = {
     "scale": "Scale and memory",
     "metric": "Other metrics, radius queries and graphs",
     "model": "Choosing k, feature scales, intervals and editing",
+    "tables": "Raw tables and learned metrics",
     "approximate": "Approximate search",
     "recall": "The recall that is asked for",
     "change": "Growing, saving and loading",
@@ -195,6 +206,28 @@ for name, score in [("california", 0.84), ("diamonds", 0.978)]:
     for k in (5, 30):
         jobs = run(modelling.intervals, k=k)
         add(f"model/{name}-intervals-{k}", of(name), jobs, figure("coverage", 0.88, 0.93))
+
+for source in RAW_TABLES:  # `bench.table_report` has the targets for all of them together.
+    jobs = run(tables.raw_table, "fastknn", "scikit-learn")
+    target = figure("error over plain kNN's", most=1.05)
+    add(f"tables/{source.removeprefix('raw_')}", Data(source), jobs, target)
+for name, data, rival, times in [
+    ("california", of("california"), "genetic", 10),
+    ("diamonds", of("diamonds"), "genetic", 10),
+    ("letter", of("letter", rows=5000), "scikit-learn", 50),
+]:
+    errors = against([rival], lambda ours, theirs: ours["error"] / theirs["error"])
+    add(
+        f"tables/{name}-metric",
+        data,
+        run(tables.learn_metric, "fastknn", rival),
+        faster(times, [rival]),
+        Target("held-out error over the rival's", errors, most=1),
+    )
+for kind in ("classes", "values"):
+    jobs = run(tables.many_rows, classes=kind == "classes")
+    targets = figure("fit", most=60), figure("error")
+    add(f"tables/gauss-1Mx20-{kind}", Data("gauss", 1_000_000, 20, 2000), jobs, *targets)
 
 PROMISE = figure("least recall minus its target", -0.01)
 for name in ("mixture", *VECTORS):

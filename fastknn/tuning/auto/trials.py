@@ -170,10 +170,13 @@ def _try_settings(
         families = [(shared | {"degree": 0}, sizes) for shared, sizes in families]
         if max(points.shape[1] for points in queries) <= _MOST_LINE_COLUMNS:
             families.append(({"weights": "gaussian", "degree": 1}, _LINE_SIZES))
+    # Under uneven weights few rows count, and a query needs about three of those among its k.
+    weights = examples.weights / examples.weights.max()
+    least = min(round(3 * np.mean(weights**2) / weights.mean() ** 2), _SIZES[-1])
     results = []
     for shared, sizes in families:
         previous = np.inf
-        for k in sorted({min(size, most) for size in sizes}):
+        for k in sorted({min(max(size, least), most) for size in sizes}):
             checkpoint()
             settings = shared | {"n_neighbors": k}
             parts = [

@@ -1,17 +1,13 @@
-"""The two steps of Lloyd's k-means, over rows that are encoded once."""
+"""The two steps of Lloyd's k-means, over rows that are prepared once."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from fastknn.cluster.assignment import (
-    EncodedRows,
-    assign,
-    assignment_cycles,
-    encode_rows,
-    pack_centres,
+    Assigner,
+    PreparedRows,
 )
-from fastknn.core.margins import Margins
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put
@@ -32,37 +28,29 @@ def add_rows(rows: Array, labels: Array, sums: Array, first: int, stop: int) -> 
 class Clustering:
     """Rows with their labels and squared distances, which do not depend on the threads.
 
-    Only the first `width` columns count. `embed` gives the points of rows and of centres, in the
-    space whose `margins` are given.
+    `embed` gives the points of rows and of centres, followed by spare ones.
     """
 
     def __init__(
-        self,
-        rows: Array,
-        width: int,
-        clusters: int,
-        embed: Callable[[Array], Array],
-        margins: Margins,
-        n_jobs: int | None,
+        self, rows: Array, embed: Callable[[Array], Array], assigner: Assigner, n_jobs: int | None
     ) -> None:
-        self.rows, self.width, self.clusters, self.embed = rows, width, clusters, embed
+        self.rows, self.embed, self._assigner, self._n_jobs = rows, embed, assigner, n_jobs
+        self.clusters, self.width = assigner.clusters, assigner.width
         self.labels, self.squares = np.empty(len(rows), np.int32), np.empty(len(rows))
-        self._margins, self._n_jobs = margins, n_jobs
-        work = assignment_cycles(clusters, width)
-        spans, self._threads = divide(len(rows), work, n_jobs, longest_span(work, width))
+        spans, self._threads = divide(len(rows), assigner.cycles, n_jobs, assigner.longest_span())
 
-        def encode(span: slice) -> tuple[slice, EncodedRows]:
-            return span, encode_rows(rows[span], embed(rows[span]), width)
+        def prepare(span: slice) -> tuple[slice, PreparedRows]:
+            return span, assigner.prepare(rows[span], embed(rows[span]))
 
-        self._parts = run(encode, spans, self._threads)
+        self._parts = run(prepare, spans, self._threads)
 
     def assign(self, centres: Array) -> None:
         """Give each row the nearest of the float64 `centres`."""
-        packed = pack_centres(centres, self.embed(centres), self._margins)
+        assign = self._assigner.for_centres(centres, self.embed(centres))
 
-        def label(part: tuple[slice, EncodedRows]) -> None:
-            span, encoded = part
-            assign(encoded, packed, self.labels[span], self.squares[span])
+        def label(part: tuple[slice, PreparedRows]) -> None:
+            span, prepared = part
+            assign(prepared, self.labels[span], self.squares[span])
 
         run(label, self._parts, self._threads)
 
@@ -96,8 +84,3 @@ class Clustering:
                 if self.squares[row] > 0 and sizes[self.labels[row]] > 1:
                     sizes[self.labels[row]] -= 1
                     self.labels[row] = cluster
-
-
-def longest_span(work: float, width: int) -> int:
-    """Rows to assign at once: their points stay in cache, and Ctrl-C is seen."""
-    return max(48, min(2**18 // width, int(TASK_WORK / work)))

@@ -30,6 +30,7 @@ from fastknn.core.rows import (
 )
 from fastknn.core.sparse_formulas import sparse_measurer
 from fastknn.core.topk import new_lists
+from fastknn.core.values import all_measurable
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item, prefetch, put, values_of
@@ -85,7 +86,8 @@ class Source:
     def load(self, collector: Collector, queries: Rows, name: str) -> None:
         """Check dense or sparse `queries`, and give them to the collector."""
         collector.queries = dense = to_dense(queries, np.float64)
-        self.metric.check_rows(dense, name)
+        if self.metric.lift is not None or not all_measurable(dense, False):
+            self.metric.check_rows(dense, name)
 
     def values_a_row(self) -> float:
         """How many values of a dense row take as long to measure as one of these rows."""

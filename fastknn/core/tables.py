@@ -8,10 +8,10 @@ import numpy as np
 from fastknn.core.codecs.float32 import Float32, L2Gaps, Products
 from fastknn.core.space import SPARE_ROWS, as_points
 from fastknn.runtime.arrays import Array, aligned, frozen, padded
-from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit, zero_tile
-from fastknn.runtime.simd.memory import load16, store_tile
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, minimum
+from fastknn.runtime.jit import wide_kernel
+from fastknn.runtime.simd.lanes import zero_tile
+from fastknn.runtime.simd.memory import store_tile
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import run_spans
 
 # `fill_table` sums this many columns at a time, so a sum has far fewer roundings than terms.
@@ -35,21 +35,6 @@ def fill_table(codec: Float32, points: Array, blocks: Array, table: Array) -> No
                     sums = sums + codec.tile(points, first, blocks, block, start, stop)
                 at = first * table.shape[1] + block * TILE_ROWS
                 store_tile(table, at, sums, table.shape[1])
-
-
-@helper
-def least_of_line(table: Array, line: int) -> tuple[int, float]:
-    """The first column that holds a line's least value, and that value. Lines are in sixteens."""
-    width = table.shape[1]
-    start = line * width
-    lanes = load16(table, start)
-    for at in range(start + TILE_ROWS, start + width, TILE_ROWS):
-        lanes = minimum(lanes, load16(table, at))
-    least, column = lane_min(lanes), 0
-    for at in range(width - TILE_ROWS, -1, -TILE_ROWS):
-        found = bits(load16(table, start + at) == least)
-        column = at + lowest_bit(found) if found else column
-    return column, least
 
 
 def as_blocks(points: Array, fill: float) -> Array:

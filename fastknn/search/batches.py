@@ -36,17 +36,19 @@ class BatchRunner:
         count = len(request.queries)
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         if count == 1:  # Nothing to divide.
-            cycles = [self._search(request, k, distances, rows)]
+            cycles = self._search(request, k, distances, rows)
         else:
-            cycles = run_spans(
-                lambda span: self._search(request.part(span), k, distances[span], rows[span]),
-                count,
-                self.engine.query_cycles() + _NEIGHBOUR_CYCLES * k,
-                request.n_jobs,
-                self.engine.largest_batch(k),
+            cycles = sum(
+                run_spans(
+                    lambda span: self._search(request.part(span), k, distances[span], rows[span]),
+                    count,
+                    self.engine.query_cycles() + _NEIGHBOUR_CYCLES * k,
+                    request.n_jobs,
+                    self.engine.largest_batch(k),
+                )
             )
         if tally is not None:
-            tally += cycles
+            tally.append(cycles)
         return distances, rows
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
@@ -69,7 +71,9 @@ class BatchRunner:
         log = new_log(np.ascontiguousarray(radii[chosen]), size)
         workspace = self.engine.workspace(self.source, len(log.radii), _LEAST_K)
         collector = workspace.collector
-        self._load(collector, request.part(chosen))
+        request = request.part(chosen)
+        self.source.load(collector, request.queries, request.name)
+        _restrict(collector, request)
         collector.goal, collector.k = WITHIN if size else COUNT, ANY_COUNT
         collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
             log
@@ -78,10 +82,18 @@ class BatchRunner:
         return log
 
     def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
-        workspace, count, most_k = kept = self._workspace(len(distances), k)
+        try:
+            workspace, count, most_k = kept = self._idle.pop()
+        except IndexError:
+            count = most_k = 0
+        if count != len(rows) or most_k < k:
+            count, most_k = len(rows), k if len(rows) > _MOST_KEPT_QUERIES else max(k, _LEAST_K)
+            workspace = self.engine.workspace(self.source, count, most_k)
+            kept = workspace, count, most_k
         collector = workspace.collector
-        is_restricted = self._load(collector, request)
+        self.source.load(collector, request.queries, request.name)
         collector.k, collector.distances, collector.rows = k, distances, rows
+        is_restricted = _restrict(collector, request)
         cycles = workspace.search()
         if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
             if is_restricted:
@@ -90,34 +102,18 @@ class BatchRunner:
             self._idle.append(kept)
         return cycles
 
-    def _load(self, collector: Collector, request: Request) -> bool:
-        """Give the collector the queries. Return whether some rows may not answer them."""
-        queries, _, own, alive, _, _, name, rule, max_distance, _ = request
-        self.source.load(collector, queries, name)
-        if own is None and alive is None and rule is None and max_distance is None:
-            return False
-        if own is not None:
-            collector.own = np.ascontiguousarray(own, np.int64)
-        if alive is not None:
-            collector.alive = np.ascontiguousarray(alive)
-        if rule is not None:
-            collector.relation, collector.row_keys = (
-                rule.relation,
-                np.ascontiguousarray(rule.row_ranks),
-            )
-            collector.query_keys = np.ascontiguousarray(rule.query_ranks)
-        if max_distance is not None:
-            collector.radii = np.ascontiguousarray(max_distance)
-        return True
 
-    def _workspace(self, n_queries: int, k: int) -> tuple[Workspace, int, int]:
-        if n_queries > _MOST_KEPT_QUERIES:
-            return self.engine.workspace(self.source, n_queries, k), n_queries, k
-        try:
-            kept = self._idle.pop()
-            if kept[1] == n_queries and kept[2] >= k:
-                return kept
-        except IndexError:
-            pass
-        most_k = max(k, _LEAST_K)
-        return self.engine.workspace(self.source, n_queries, most_k), n_queries, most_k
+def _restrict(collector: Collector, request: Request) -> bool:
+    """Tell the collector which rows may not answer, and return whether there are any."""
+    if request.own is request.alive is request.among is request.max_distance is None:
+        return False
+    if request.own is not None:
+        collector.own = np.ascontiguousarray(request.own, np.int64)
+    if request.alive is not None:
+        collector.alive = np.ascontiguousarray(request.alive)
+    if (rule := request.among) is not None:
+        collector.relation, collector.row_keys = rule.relation, np.ascontiguousarray(rule.row_ranks)
+        collector.query_keys = np.ascontiguousarray(rule.query_ranks)
+    if request.max_distance is not None:
+        collector.radii = np.ascontiguousarray(request.max_distance)
+    return True

@@ -34,7 +34,8 @@ def _whole_part(searcher: Searcher, numbers: range | Array) -> Part:
 def _settled(main: Part, end: int, replan_at: int) -> Snapshot:
     rows = main.searcher.rows
     tail = Tail.empty(rows, 0, rows.dtype, end)
-    return Snapshot((main,), tail, end, main.size, replan_at, True)
+    plain = main.searcher.plain_runner() if main.size == end else None
+    return Snapshot((main,), tail, end, main.size, replan_at, True, plain)
 
 
 def _dtype_holding(stored: np.dtype, rows: Array) -> np.dtype:
@@ -87,7 +88,7 @@ class GrowingRows:
         """Append rows from `as_rows`, and return their numbers."""
         count = len(matrix)
         with self._lock:
-            indexed, tail, end, size, replan_at, _ = self.snapshot
+            indexed, tail, end, size, replan_at, _, _ = self.snapshot
             if not count:
                 return np.arange(0)
             if size + count > MOST_ROWS:

@@ -4,6 +4,8 @@ import copy
 import os
 from typing import Any, Self
 
+import numpy as np
+
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.rows import Rows, SparseRows, to_scipy
 from fastknn.runtime.arrays import Array, frozen
@@ -181,11 +183,9 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        return self.nearest(
-            Request(
-                Q, self._n_jobs, None, None, n_probe, recall, "Q", among, max_distance, partial
-            ),
-            k,
+        settings = n_probe, recall, "Q", among, max_distance, partial
+        return find_nearest(
+            self._rows, self._checked(Request(Q, self._n_jobs, None, None, *settings)), k
         )
 
     def query_radius(
@@ -322,10 +322,12 @@ class Index:
         return as_rows(X, name, rows.width, self._columns, rows.metric.allows_nan)
 
     def _checked(self, request: Request) -> Request:
-        if request.queries is None:
+        queries = request.queries
+        is_matrix = type(queries) is np.ndarray and queries.shape[1:] == (self._rows.width,)
+        if queries is None or (is_matrix and queries.dtype.kind in "fiub"):
             return request
-        queries = self._as_rows(request.queries, request.name)
-        return request if queries is request.queries else request._replace(queries=queries)
+        queries = self._as_rows(queries, request.name)
+        return request._replace(queries=queries)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastknn.cluster.assignment import Assigner
 from fastknn.cluster.lloyd import Clustering
 from fastknn.cluster.seeding import plus_plus_centres, random_centres
 from fastknn.core.metrics import resolve_metric
@@ -71,7 +72,9 @@ def kmeans(
     if n_clusters > len(rows):
         raise ValueError(f"n_clusters is {n_clusters}, but X has only {len(rows)} rows")
     space = fit_space(rows, resolve_metric("euclidean", None, rows.shape[1]))
-    clustering = Clustering(rows, space.width, n_clusters, space.embed, space.margins, n_jobs)
+    clustering = Clustering(
+        rows, space.embed, Assigner(n_clusters, space.width, space.margins, exact=True), n_jobs
+    )
     if not isinstance(init, str):
         centres = frozen(checked_rows(as_matrix(init, "init"), "init", 1), np.float64)
         if centres.shape != (shape := (n_clusters, rows.shape[1])):

@@ -18,8 +18,22 @@ _LARGEST_DISTANCE = np.finfo(np.float64).max
 
 
 def find_nearest(rows: GrowingRows, request: Request, k: int) -> Answer:
-    if request.n_probe is not None or request.recall is not None:
-        check_effort(rows.settings.algorithm, request.n_probe, request.recall)
+    snapshot, (queries, _, own, _, n_probe, recall, _, among, max_distance, _) = (
+        rows.snapshot,
+        request,
+    )
+    # Most calls have nothing to prepare, and for one row the steps below would double their time.
+    is_plain = own is n_probe is recall is among is max_distance is None and queries is not None
+    if (
+        is_plain
+        and snapshot.plain
+        and type(k) is int
+        and 0 < k <= snapshot.size
+        and k * len(queries) <= MOST_RESULTS
+    ):
+        return snapshot.plain.nearest(request, k)
+    if n_probe is not None or recall is not None:
+        check_effort(rows.settings.algorithm, n_probe, recall)
     if type(k) is not int or k < 1:
         k = check_count(k, "k")
     snapshot, request = _prepared(rows, request, k)

@@ -59,6 +59,11 @@ class Searcher:
         runner, request = self._route(request)
         return runner.count(request, radii)
 
+    def plain_runner(self) -> BatchRunner | None:
+        """The exact search, if it takes all queries, and reports all distances as they are."""
+        metric = self.metric
+        return None if metric.allows_nan or metric.bit_formula else self._exact
+
     def _route(self, request: Request) -> tuple[BatchRunner, Request]:
         """The exact search that suits a request best, and the request to give it."""
         if not self.source.takes(request.queries):

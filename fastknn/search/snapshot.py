@@ -13,6 +13,7 @@ from fastknn.core.rows import Rows, SparseRows, empty_like, rows_in_piece, take
 from fastknn.core.select import select_nearest
 from fastknn.core.topk import NO_ROW
 from fastknn.runtime.arrays import Array, frozen
+from fastknn.search.batches import BatchRunner
 from fastknn.search.checks import check_result_size
 from fastknn.search.request import Answer, Request
 from fastknn.search.searcher import Searcher
@@ -133,6 +134,7 @@ class Snapshot(NamedTuple):
     size: int  # Of the live rows.
     replan_at: int  # The `end` at which enough has changed to choose the engine afresh.
     settled: bool  # Whether the main part holds the live rows, and no others.
+    plain: BatchRunner | None = None  # If its answers to unrestricted requests need no more work.
 
     def parts(self) -> list[Part]:
         """The indexed parts, then the tail."""

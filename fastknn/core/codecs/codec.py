@@ -19,15 +19,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastknn.core.shortlist import Shortlist
+from fastknn.core.shortlist import Shortlist, push
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3
 from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import lines_within
-from fastknn.runtime.simd.memory import spread, store_tile
-from fastknn.runtime.simd.vector import TILE_ROWS
+from fastknn.runtime.simd.lanes import bits, lines_within, lowest_bit
+from fastknn.runtime.simd.memory import item, load8, on_stack, put, spread, store_tile
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
+_TILE_VALUES = TILE_QUERIES * TILE_ROWS
 
 
 class Panel(Record):
@@ -111,13 +112,12 @@ class Codec(Record):
         """The tile."""
         raise NotImplementedError
 
-    def prepare_slab(self, tile: "Tile", first: int, start: int, stop: int, scratch: Array) -> None:
-        """Prepare to test blocks start:stop, once the limits are set."""
-
-    def passing(self, tile: "Tile", first: int, block: int, scratch: Array, values: Array) -> int:
-        """The `lines_within` their limits for some row. If any are, write the tile's `values`."""
-        found = self.values(tile.panel, tile.terms, tile.queries, first, block)
-        return keep_if_any(found, tile.limits, values)
+    def filter(self, tile: "Tile", first: int, start: int, stop: int) -> None:
+        """Shortlist the rows of a slab of blocks whose values are within their lines' limits."""
+        for block in range(start, stop):
+            shortlist_passing(
+                tile, block, self.values(tile.panel, tile.terms, tile.queries, first, block)
+            )
 
 
 class Tile(Record):
@@ -132,8 +132,20 @@ class Tile(Record):
 
 
 @helper
-def keep_if_any(tile: Any, limits: Array, values: Array) -> int:
-    lines = lines_within(tile, spread(limits, 0, 1))
-    if lines:
-        store_tile(values, 0, tile, TILE_ROWS)
-    return lines
+def shortlist_passing(tile: Tile, block: int, values: Any) -> None:
+    lines, stored = (
+        lines_within(values, spread(tile.limits, 0, 1)),
+        on_stack(np.float32, _TILE_VALUES),
+    )
+    if not lines:
+        return
+    store_tile(stored, 0, values, TILE_ROWS)
+    while lines:
+        line = lowest_bit(lines) >> 3
+        lines &= -256 << 8 * line
+        end, limit = item(tile.ends, line), item(tile.limits, line)
+        for half in range(0, TILE_ROWS, 8):
+            some = load8(stored, line * TILE_ROWS + half)
+            ids = load8(tile.panel.ids, block * TILE_ROWS + half)
+            end = push(tile.passed, end, some, ids, bits(some <= limit))
+        put(tile.ends, line, end)

@@ -20,7 +20,7 @@ from fastknn.core.codecs.codec import (
     Panel,
     RowTerms,
     Tile,
-    keep_if_any,
+    shortlist_passing,
 )
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper
@@ -40,6 +40,7 @@ from fastknn.runtime.simd.vector import (
 
 SEGMENT_WORDS = 32
 SEGMENT_COLUMNS = 4 * SEGMENT_WORDS
+SLAB_LINES = SLAB_BLOCKS * 8
 LEAST_SCALE = np.float32(2**-60)  # Values whose squares underflow then round to zero.
 # Rounding a million columns adds up to 512 to this, and two such lengths multiply to under 2^30.
 _PER_LENGTH = np.float32(1 / 32_000)
@@ -154,24 +155,31 @@ class Int8(Codec):
         products = self.products(panel, queries.codes, first, block)
         return _brackets(products, panel, terms, queries, first, block)
 
-    def prepare_slab(self, tile: Tile, first: int, start: int, stop: int, scratch: Array) -> None:
-        """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?
-
-        `scratch` gets, for each block and line, the product that a row must exceed.
-        """
+    def filter(self, tile: Tile, first: int, start: int, stop: int) -> None:
+        needed, panel, codes = on_stack(np.int32, SLAB_LINES), tile.panel, tile.queries.codes
+        fill_needed(tile, first, start, stop, needed)
         for block in range(start, stop):
-            room = load8(tile.limits, 0) - item(tile.terms.least, block)
-            needed = room / _factors(tile.panel, tile.queries, first, block)
-            needed = minimum(maximum(needed, -(2**30)), 2**30)
-            store(scratch, block % SLAB_BLOCKS * 8, convert(needed, np.int32) - 2)
+            if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
+                products = self.segment_products(panel, codes, first, block, 0)
+                if any_above(products, spread(needed, (block - start) * 8, 1)):
+                    shortlist_products(tile, first, block, products)
+            else:
+                products = self.products(panel, codes, first, block)
+                if any_above(products, spread(needed, (block - start) * 8, 1)):
+                    shortlist_products(tile, first, block, products)
 
-    def passing(self, tile: Tile, first: int, block: int, scratch: Array, values: Array) -> int:
-        codes = tile.queries.codes
-        if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
-            products = self.segment_products(tile.panel, codes, first, block, 0)
-            return _passing_lines(products, tile, first, block, scratch, values)
-        products = self.products(tile.panel, codes, first, block)
-        return _passing_lines(products, tile, first, block, scratch, values)
+
+@helper
+def fill_needed(tile: Tile, first: int, start: int, stop: int, needed: Array) -> None:
+    """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?
+
+    `needed` gets, for each block from `start` and each line, the product that a row must exceed.
+    """
+    for block in range(start, stop):
+        room = load8(tile.limits, 0) - item(tile.terms.least, block)
+        products = room / _factors(tile.panel, tile.queries, first, block)
+        products = minimum(maximum(products, -(2**30)), 2**30)
+        store(needed, (block - start) * 8, convert(products, np.int32) - 2)
 
 
 @helper
@@ -191,10 +199,7 @@ def _brackets(
 
 
 @helper
-def _passing_lines(
-    products: Any, tile: Tile, first: int, block: int, needed: Array, values: Array
-) -> int:
-    if not any_above(products, spread(needed, block % SLAB_BLOCKS * 8, 1)):
-        return 0
-    brackets = _brackets(products, tile.panel, tile.terms, tile.queries, first, block)
-    return keep_if_any(brackets, tile.limits, values)
+def shortlist_products(tile: Tile, first: int, block: int, products: Any) -> None:
+    shortlist_passing(
+        tile, block, _brackets(products, tile.panel, tile.terms, tile.queries, first, block)
+    )

@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.core.codecs.codec import SLAB_BLOCKS, Codec, EncodedQueries, Panel, RowTerms, Tile
+from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms, Tile
 from fastknn.core.norms import ROUNDING
-from fastknn.core.shortlist import push
 from fastknn.core.space import SPARE_ROWS
 from fastknn.runtime.arrays import Array, Array1, Array2, aligned, padded
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.simd.lanes import bits, lane_min, lowest_bit
+from fastknn.runtime.simd.lanes import lane_min
 from fastknn.runtime.simd.memory import (
     item,
     line_of,
-    load8,
     load16,
-    on_stack,
     prefetch,
     put,
     store_tile,
@@ -25,14 +22,11 @@ from fastknn.runtime.simd.memory import (
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import run_spans
 
-_TILE_VALUES, _SLAB_LINES = TILE_QUERIES * TILE_ROWS, SLAB_BLOCKS * 8
-
 # The kernels below as callbacks, once a codec is bound to them.
 Encode = Callable[
     [EncodedQueries, Array1[np.float32], Array2[np.float32], Array1[np.int32], int], None
 ]
 FilterSlab = Callable[[Tile, int, int, int], None]
-FillValues = Callable[[Panel, RowTerms, EncodedQueries, int, Array2[np.float32]], None]
 
 
 @helper
@@ -102,29 +96,26 @@ def encode_queries(
 @wide_kernel
 def filter_slab(codec: Codec, tile: Tile, first: int, start: int, stop: int) -> None:
     """Shortlist the rows of blocks start:stop that pass, for six queries from `first`."""
-    values, scratch = on_stack(np.float32, _TILE_VALUES), on_stack(np.int32, _SLAB_LINES)
-    codec.prepare_slab(tile, first, start, stop, scratch)
-    for block in range(start, stop):
-        lines = codec.passing(tile, first, block, scratch, values)
-        while lines:
-            line = lowest_bit(lines) >> 3
-            lines &= -256 << 8 * line
-            end, limit = item(tile.ends, line), item(tile.limits, line)
-            for half in range(0, TILE_ROWS, 8):
-                some = load8(values, line * TILE_ROWS + half)
-                ids = load8(tile.panel.ids, block * TILE_ROWS + half)
-                end = push(tile.passed, end, some, ids, bits(some <= limit))
-            put(tile.ends, line, end)
+    codec.filter(tile, first, start, stop)
 
 
 @wide_kernel
 def fill_values(
-    codec: Codec, panel: Panel, terms: RowTerms, queries: EncodedQueries, first: int, table: Array
+    codec: Codec,
+    panel: Panel,
+    terms: RowTerms,
+    queries: EncodedQueries,
+    start: int,
+    stop: int,
+    table: Array,
 ) -> None:
-    """Write the values of six queries from `first` for all rows of the panel, a line each."""
-    for block in range(len(panel.scales)):
-        values = codec.values(panel, terms, queries, first, block)
-        store_tile(table, block * TILE_ROWS, values, table.shape[1])
+    """Write the values of queries start:stop for all rows of the panel. `table` has spare lines."""
+    for first in range(start, stop, TILE_QUERIES):
+        for block in range(len(panel.scales)):
+            values = codec.values(panel, terms, queries, first, block)
+            store_tile(
+                table, (first - start) * table.shape[1] + block * TILE_ROWS, values, table.shape[1]
+            )
 
 
 def new_queries(codec: Codec, count: int, columns: int, charged: bool = True) -> EncodedQueries:

@@ -122,13 +122,16 @@ class EstimatingWorkspace(ScanWorkspace):
     ) -> None:
         self._model, self._margin = model, _MARGIN_FOR_EFFORT * effort
         super().__init__(cells, source, n_queries, most_k, effort)
+        self._is_exact = False
+
+    def _new_ranking(self, n_queries: int) -> Estimates:
         # The errors of codes cancel as the root of the number of columns. At a usual margin of a
         # third, these allow for several times the error that is left: of the tile, of refine codes.
+        cells = self._cells
         blur = 20 * cells.codec.relative_error / math.sqrt(self._batch.tile.queries.columns)
         self._candidates.caution = min(4 * self._margin / math.sqrt(cells.space.width), 1.0)
         rests, states = np.zeros(n_queries, np.float32), np.empty(n_queries, ESTIMATE_STATE)
-        self._is_exact = False
-        self._ranking = Estimates(self._margin, rests, blur, states)
+        return Estimates(self._margin, rests, blur, states)
 
     def _tile(self, n_queries: int, room: int) -> Tile:
         cells = self._cells

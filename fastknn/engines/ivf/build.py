@@ -1,17 +1,19 @@
 """Building cells: train centres on a sample, then place and pack every row."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.cluster.assignment import assign, assignment_cycles, encode_rows, pack_centres
-from fastknn.cluster.lloyd import Clustering, longest_span
+from fastknn.cluster.assignment import (
+    Assigner,
+)
+from fastknn.cluster.lloyd import Clustering
 from fastknn.cluster.seeding import random_centres
 from fastknn.core.codecs.codec import Codec, Panel, RowTerms
 from fastknn.core.codecs.panels import pack
 from fastknn.core.margins import CLAMP, cast_margins
+from fastknn.core.rows import take
 from fastknn.core.space import SPARE_ROWS, Space, as_points, euclidean_lengths, new_points
 from fastknn.core.tables import as_blocks, distance_table
 from fastknn.engines.engine import BuildTask
@@ -32,7 +34,7 @@ _REST_SHARE = 0.4
 class _Points(NamedTuple):
     """What is clustered and packed for each row: its whole point, or its prefix."""
 
-    of: Callable[[Any], Array]  # For ids or a span. Spare rows may follow.
+    of: Callable[[Any], Array]  # For ids; or for a span, and then with spare rows.
     width: int
     clustered: int  # So many leading columns decide a row's cell.
     # What the other columns add to a row's squared distance from its centre.
@@ -89,13 +91,13 @@ def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix
     return Cells(space, codec, panel, terms, quantiser, prefix, refine_codes)
 
 
-def _take(rows: Array, chosen: Any) -> Array:
-    return rows[chosen] if isinstance(chosen, slice) else rows.take(chosen, axis=0)
-
-
 def _whole_points(task: BuildTask) -> _Points:
-    space = task.space
-    return _Points(lambda chosen: space.embed(_take(task.rows, chosen)), space.width, space.width)
+    rows, space = task.rows, task.space
+
+    def points_of(chosen: Any) -> Array:
+        return space.embed(rows[chosen] if isinstance(chosen, slice) else take(rows, chosen))
+
+    return _Points(points_of, space.width, space.width)
 
 
 def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
@@ -118,7 +120,14 @@ def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
 
     tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
     run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
-    return _Points(partial(_take, prefixes), size, prefix.clustered, bound, estimate), codes
+
+    def prefixes_of(chosen: Any) -> Array:
+        is_span = isinstance(chosen, slice)
+        return (
+            prefixes[chosen.start : chosen.stop + SPARE_ROWS] if is_span else take(prefixes, chosen)
+        )
+
+    return _Points(prefixes_of, size, prefix.clustered, bound, estimate), codes
 
 
 def _zero_point(space: Space, prefix: PcaPrefix | None) -> Array:
@@ -130,16 +139,16 @@ def _zero_point(space: Space, prefix: PcaPrefix | None) -> Array:
     return projected
 
 
-def _as_own_points(rows: Array) -> Array:
-    return rows if rows.dtype == np.float32 else as_points(rows)
+def _assigner(clusters: int, width: int) -> Assigner:
+    return Assigner(clusters, width, cast_margins(width), exact=False)
 
 
 def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
     """Centres in float32, from a few of Lloyd's steps on a sample."""
     count, width = len(task.rows), points.clustered
     chosen = task.rng.choice(count, min(count, ROWS_A_CENTRE * clusters), replace=False)
-    sample, margins = points.of(chosen)[: len(chosen)], cast_margins(width)
-    clustering = Clustering(sample, width, clusters, _as_own_points, margins, task.n_jobs)
+    sample = points.of(chosen)[: len(chosen)]
+    clustering = Clustering(sample, as_points, _assigner(clusters, width), task.n_jobs)
     centres = random_centres(clustering, task.rng)
     for _ in range(ITERATIONS):
         clustering.assign(centres)
@@ -151,15 +160,20 @@ def _place(
     points_of: Callable[[slice], Array], count: int, centres: Array, n_jobs: int | None
 ) -> tuple[Array, Array]:
     """Each point's nearest centre, and its squared distance."""
-    labels, squares, width = np.empty(count, np.int32), np.empty(count), centres.shape[1]
-    packed = pack_centres(centres.astype(np.float64), as_points(centres), cast_margins(width))
+    labels, squares, assigner = (
+        np.empty(count, np.int32),
+        np.empty(count),
+        _assigner(*centres.shape),
+    )
+    assign = assigner.for_centres(centres.astype(np.float64), as_points(centres))
 
     def place(span: slice) -> None:
-        points = points_of(span)[: span.stop - span.start]
-        assign(encode_rows(points, points, width), packed, labels[span], squares[span])
+        points = points_of(span)
+        assign(
+            assigner.prepare(points[: span.stop - span.start], points), labels[span], squares[span]
+        )
 
-    work = assignment_cycles(len(centres), width)
-    run_spans(place, count, work, n_jobs, longest_span(work, width))
+    run_spans(place, count, assigner.cycles, n_jobs, assigner.longest_span())
     return labels, squares.astype(np.float32)
 
 

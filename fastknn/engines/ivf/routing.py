@@ -1,4 +1,7 @@
-"""Routing: from a query's squared distances to the centres, to a bound on each cell's rows."""
+"""Routing: from a query's squared distances to the centres, to a bound on each cell's rows.
+
+A query's *home* is the cell of its nearest centre.
+"""
 
 import math
 
@@ -6,20 +9,10 @@ import numpy as np
 
 from fastknn.core.margins import UNDERFLOW
 from fastknn.core.norms import ROUNDING, LInf, Norm
-from fastknn.core.tables import least_of_line
 from fastknn.engines.ivf.cells import Quantiser
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put
-
-
-@kernel
-def find_homes(table: Array, homes: Array, squares: Array) -> None:
-    """Each query's *home*, the cell of its nearest centre, and its squared distance to that."""
-    for query in range(len(homes)):
-        home, square = least_of_line(table, query)
-        put(homes, query, home)
-        put(squares, query, square)
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastknn.cluster.assignment import least_columns
 from fastknn.core.codecs.codec import EncodedQueries, RowTerms, Tile
 from fastknn.core.codecs.float32 import L2Gaps, Products
 from fastknn.core.codecs.panels import encode_queries, filter_slab, new_queries
@@ -26,9 +27,10 @@ from fastknn.engines.ivf.refine_codes import (
     new_refine_codes,
     write_refine_codes,
 )
-from fastknn.engines.ivf.routing import bound_by_quantiser, find_homes
+from fastknn.engines.ivf.routing import bound_by_quantiser
 from fastknn.engines.ivf.scan import scan_cells
 from fastknn.runtime.arrays import Array, padded
+from fastknn.runtime.binding import bind
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
@@ -40,7 +42,7 @@ _SCRATCH_BYTES = 2**26
 # A scan starts again in float32 once checking rows, beyond the usual number for each neighbour,
 # has cost this share of that.
 _USUAL_CHECKS, _PATIENCE = 50, 0.25
-_NO_KEYS, _L2_GAPS = np.empty((0, 2), np.int32), L2Gaps()
+_NO_KEYS = np.empty((0, 2), np.int32)
 
 
 def largest_scan_batch(cells: Cells, k: int) -> int:
@@ -76,7 +78,6 @@ class ScanWorkspace:
         self._cells, space, prefix = cells, cells.space, cells.prefix
         self._source, self._is_exact = source, share == 1
         self.collector = collector or source.collector(cells.margins, n_queries, most_k)
-        self._ranking: Any = Bounds()
         tile = self._tile(n_queries, self._room(most_k + 1))
         self._points = new_points(n_queries, space.width)
         self._lengths = np.empty(len(self._points), np.float32)
@@ -111,8 +112,16 @@ class ScanWorkspace:
             cell_keys=cell_keys,
             picks=tile.passed.ids[PICKS:],
         )
+        self._ranking = self._new_ranking(n_queries)
+        self._scan = bind(scan_cells, self._ranking, self._batch)
+        self._measure_lengths = bind(
+            point_lengths, space.metric.norm, self._points, 0, self._points.shape[1], self._lengths
+        )
         if cells.quantiser is not None:
             self._table = new_table(tiled, cells.quantiser.centres)
+            self._fill_table = bind(
+                fill_table, L2Gaps(), tiled, cells.quantiser.centres, self._table
+            )
             self._homes = np.empty(n_queries, np.int32)
             self._bounds_by_query = self._table[:n_queries, : cells.n_cells]
             self._bounds_by_cell = self._batch.cell_bounds[:, :n_queries].T
@@ -125,9 +134,8 @@ class ScanWorkspace:
         else:
             self._route(self._cells.quantiser)
         self._prepare_ranking()
-        batch.done = batch.work = 0
-        batch.checked = 0
-        while scan_cells(self._ranking, batch):
+        batch.done = batch.work = batch.checked = 0
+        while self._scan():
             checkpoint()
             if finer := self._finer_cells():
                 return batch.work + self._restart_on(finer)
@@ -167,7 +175,7 @@ class ScanWorkspace:
     def _embed(self) -> None:
         space, prefix, points = self._cells.space, self._cells.prefix, self._points
         space.embed_into(points, 0, points.shape[1], 1, self.collector.queries)
-        point_lengths(space.metric.norm, points, 0, points.shape[1], self._lengths)
+        self._measure_lengths()
         if prefix is not None:
             prefix.project(points, self._lengths, self._projected)
             write_refine_codes(
@@ -176,8 +184,8 @@ class ScanWorkspace:
 
     def _route(self, quantiser: Quantiser) -> None:
         batch = self._batch
-        fill_table(_L2_GAPS, batch.points, quantiser.centres, self._table)
-        find_homes(self._table, self._homes, batch.home_distances)
+        self._fill_table()
+        least_columns(self._table, self._homes, batch.home_distances)
         self._bound(quantiser)
         self._bounds_by_cell[...] = self._bounds_by_query
         if len(self._homes) > 1:
@@ -195,6 +203,9 @@ class ScanWorkspace:
         queries = new_queries(cells.codec, n_queries, cells.panel.origins.shape[1])
         return self._new_tile(cells.bound_terms, queries, room)
 
+    def _new_ranking(self, n_queries: int) -> Any:
+        return Bounds()
+
     def _rounds(self) -> tuple[float, ...]:
         return (*_EARLY_ROUNDS, 1.0) if self._cells.quantiser else (1.0,)
 
@@ -207,5 +218,6 @@ class ScanWorkspace:
         bound_by_quantiser(quantiser, norm, self._table, self._homes, self._batch.home_distances)
 
     def _prepare_ranking(self) -> None:
-        self._candidates.rank = rank = rows_for_bound(self.collector)
-        self._candidates.room = self._room(rank)
+        if self._cells.prefix is not None:
+            self._candidates.rank = rank = rows_for_bound(self.collector)
+            self._candidates.room = self._room(rank)

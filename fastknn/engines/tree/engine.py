@@ -22,6 +22,7 @@ from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.engines.tree.walk import Walk, find_leaves, shortlist_size, walk_tree
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.binding import bind
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
 _BLURRED_SHARE = 1 / 32  # A guess at the share of the rows that a blurred query measures.
@@ -99,7 +100,7 @@ class TreeWorkspace:
     def __init__(self, engine: TreeEngine, source: Source, n_queries: int, most_k: int) -> None:
         self._space, self._shape, tree, bounds = engine
         self._norm, self._point_cycles = self._space.metric.norm, engine.point_cycles()
-        self._source = source
+        self._source, self._width = source, self._space.width
         self._points = np.empty((n_queries, self._space.width), np.float32)
         self.collector = source.collector(self._space.margins, 1, most_k)
         self._walk = Walk(
@@ -114,19 +115,20 @@ class TreeWorkspace:
             deferred=np.empty(0 if len(bounds.least) or len(bounds.roots) else n_queries, np.int64),
             budget=int(TASK_WORK / self._point_cycles / source.metric.slowness),
         )
+        self._walk_tree = bind(walk_tree, self._shape, self._norm, self._walk)
 
     def search(self) -> int:
-        points, walk = self._points, self._walk
-        self._space.embed_into(points, 0, points.shape[1], 1, self.collector.queries)
+        points, walk, collector = self._points, self._walk, self.collector
+        self._space.embed_into(points, 0, self._width, 1, collector.queries)
         if len(points) >= _LEAST_ORDERED:
             self._order_by_leaf()
         walk.done = walk.work = 0
-        if self.collector.goal == COUNT and self._counts_whole_nodes():
-            stand_ins = self._space.stand_ins(self.collector.radii)
+        if collector.goal == COUNT and self._counts_whole_nodes():
+            stand_ins = self._space.stand_ins(collector.radii)
             while count_in_tree(self._shape, self._norm, walk, stand_ins):
                 checkpoint()
         else:
-            while walk_tree(self._shape, self._norm, walk):
+            while self._walk_tree():
                 checkpoint()
             if walk.n_deferred:
                 self._answer_deferred()

@@ -55,6 +55,10 @@ def test_saved_image_model(run):
     assert after > 0.97
 
 
+def test_misspelt_names(run):
+    assert numbers_after("Right at first try", run(ROOT / "examples" / "misspelt_names.py"))[0] > 90
+
+
 def test_house_prices_on_a_table_of_our_own(run, tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(size=(600, 4)), columns=["area", "age", "door", "street"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.core.rows import BitRows, Rows, SparseRows
+from fastknn.core.rows import BitRows
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item
@@ -75,10 +75,8 @@ def lowest_copies(next_copy: Array) -> Array:
     return np.flatnonzero(is_lowest[:-1]).astype(np.int32)
 
 
-def find_duplicates(rows: Rows, rng: np.random.Generator) -> Array:
+def find_duplicates(rows: Array | BitRows, rng: np.random.Generator) -> Array:
     """Each row's next higher copy or -1, if a sample shows that a typical row has a copy."""
-    if isinstance(rows, SparseRows):
-        return NO_COPIES
     rows = rows.words if isinstance(rows, BitRows) else rows
     # If it has c copies, 4 sqrt(n) random rows hold about 8c equal pairs.
     chosen = rng.choice(len(rows), min(len(rows), 4 * math.isqrt(len(rows))), False, shuffle=False)

@@ -18,7 +18,7 @@ from fastknn.runtime.simd.vector import add_product, convert, where
 
 _L2, _L1, _LINF = L2(), L1(), LInf()
 # A sum of powers outside this range may have lost terms to underflow, or overflowed.
-_LEAST_SUM, _MOST_SUM = 1e-290, 1e290
+LEAST_SUM, _MOST_SUM = 1e-290, 1e290
 
 
 @helper
@@ -76,7 +76,7 @@ def minkowski(X: Array, x: int, Q: Array, q: int, width: int, params: Array) -> 
     if largest == 0 or p == np.inf:
         return largest
     unit = 1.0
-    if not _LEAST_SUM < total < _MOST_SUM:  # Measure again, in units of the largest gap.
+    if not LEAST_SUM < total < _MOST_SUM:  # Measure again, in units of the largest gap.
         unit, total = largest, 0.0
         for j in range(width):
             if params[1 + j]:
@@ -112,9 +112,9 @@ def _dot(A: Array, a: int, a_mean: float, B: Array, b: int, b_mean: float, width
 @helper
 def cosine_of(xq: float, xx: float, qq: float) -> float:
     """The cosine distance, from the product of two rows and their squared lengths."""
-    if min(xx, qq) < _LEAST_SUM:
+    if min(xx, qq) < LEAST_SUM:
         return 1.0
-    if _LEAST_SUM < xx * qq < _MOST_SUM:  # One root keeps a row at exactly 0 from itself.
+    if LEAST_SUM < xx * qq < _MOST_SUM:  # One root keeps a row at exactly 0 from itself.
         lengths = math.sqrt(xx * qq)
     else:
         lengths = xx * math.sqrt(qq / xx) if xx < 2 * qq < 4 * xx else math.sqrt(xx) * math.sqrt(qq)
@@ -147,7 +147,7 @@ def unit_rows(X: Array, centred: bool, out: Array) -> None:
         x = row * width
         mean = _mean(X, x, width) if centred else 0.0
         xx = _dot(X, x, mean, X, x, mean, width)
-        factor = 0.0 if xx < _LEAST_SUM else 1 / math.sqrt(xx)
+        factor = 0.0 if xx < LEAST_SUM else 1 / math.sqrt(xx)
         for j in range(width):
             put(out, x + j, (np.float64(item(X, x + j)) - mean) * factor)
 

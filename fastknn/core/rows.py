@@ -199,6 +199,8 @@ def to_bits(rows: Rows, n_jobs: int | None = 1) -> BitRows:
 
 def from_packed(packed: Array, n_bits: int) -> BitRows:
     """The output of `numpy.packbits`, less any bits past `n_bits`."""
+    if n_bits % _WORD_BITS == 0 and packed.dtype == np.uint8:
+        return BitRows(np.require(packed.view(np.uint64), requirements="A"), n_bits)
     octets, used = _zero_octets(len(packed), n_bits), packed.shape[1]
     octets[:, :used] = packed
     octets[:, used - 1] &= (0xFF << -n_bits % 8) & 0xFF

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastknn.core.duplicates import find_duplicates, lowest_copies
 from fastknn.core.metrics import Metric
-from fastknn.core.rows import Rows, take
+from fastknn.core.rows import Rows, SparseRows, take
 from fastknn.core.source import fastest_form, source_of
 from fastknn.engines.bits.plans import plan_bits
 from fastknn.engines.costs import survey_cycles
@@ -20,6 +20,7 @@ from fastknn.engines.exhaustive import Exhaustive
 from fastknn.engines.holes.plans import plan_holes
 from fastknn.engines.inner_product.plans import plan_inner_product
 from fastknn.engines.ivf.plans import plan_flat, plan_ivf
+from fastknn.engines.sparse.duplicates import find_sparse_duplicates
 from fastknn.engines.sparse.plans import plan_sparse
 from fastknn.engines.survey import FEWEST_ROWS, SampleSurvey, Survey
 from fastknn.engines.tree.engine import plan_tree
@@ -71,7 +72,8 @@ def build_engine(
 ) -> tuple[Array, Engine]:
     """The links between equal rows, and the engine, for rows in the form that is searched."""
     rng = np.random.default_rng(settings.seed)
-    next_copy = find_duplicates(rows, rng)
+    find = find_sparse_duplicates if isinstance(rows, SparseRows) else find_duplicates
+    next_copy = find(rows, rng)
     if len(next_copy):
         lowest = lowest_copies(next_copy)
         rows = take(rows, lowest)

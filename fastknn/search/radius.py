@@ -7,13 +7,14 @@ import numpy as np
 
 from fastknn.core.topk import PADDING, sort_between
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import kernel
-from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.simd.memory import item, on_stack, put
 from fastknn.runtime.threads import run_spans
 from fastknn.search.checks import MOST_RESULTS, check_result_size
 
 _GROUPS, _GROUP_SIZE = 8, 8
 _FEWEST_SAMPLED = 1024  # For fewer queries, looking ahead costs more than a wrong guess.
+_FEWEST_FOR_RADIX = 200
 _COUNTED_AT_ONCE = 4096
 
 
@@ -72,6 +73,34 @@ class LogWriter:
         return log if total <= len(log.owners) else self._search(span, total)
 
 
+@helper
+def _sort_by_row(
+    distances: Array, rows: Array, start: int, count: int, spare: Array, spare_rows: Array
+) -> None:
+    """A radix sort, two bytes of the row at a time: there and back."""
+    places, highest = on_stack(np.int64, 256), 0
+    for at in range(start, start + count):
+        highest |= item(rows, at)
+    shift, source, target = 0, (distances, rows, start), (spare, spare_rows, 0 * start)
+    while shift % 16 or highest >> shift:
+        (values, ids, first), (sorted_values, sorted_ids, place) = source, target
+        for digit in range(256):
+            put(places, digit, 0)
+        for at in range(first, first + count):
+            digit = item(ids, at) >> shift & 255
+            put(places, digit, item(places, digit) + 1)
+        for digit in range(256):
+            size = item(places, digit)
+            put(places, digit, place)
+            place += size
+        for at in range(first, first + count):
+            digit = item(ids, at) >> shift & 255
+            put(sorted_values, item(places, digit), item(values, at))
+            put(sorted_ids, item(places, digit), item(ids, at))
+            put(places, digit, item(places, digit) + 1)
+        shift, source, target = shift + 8, target, source
+
+
 @kernel
 def group_log(
     logged_distances: Array,
@@ -94,7 +123,10 @@ def group_log(
         put(ends, item(owners, entry), at + 1)
     for query in range(len(ends)):
         stop = item(ends, query)
-        sort_between(distances, rows, start, stop, start, stop, 1.0 if by_distance else 0.0)
+        if by_distance or stop - start < _FEWEST_FOR_RADIX:
+            sort_between(distances, rows, start, stop, start, stop, 1.0 if by_distance else 0.0)
+        else:  # The log is free by now.
+            _sort_by_row(distances, rows, start, stop - start, logged_distances, logged_rows)
         start = stop
 
 
@@ -110,7 +142,7 @@ def join_logs(logs: list[Log], sort: bool, n_jobs: int | None) -> tuple[Array, A
                 offsets[first : first + len(log.counts)].copy(),
                 log.owners[: log.total],
             )
-            group_log(log.distances, log.rows, owners, starts, distances, rows, sort)
+            group_log(log.distances[0], log.rows[0], owners, starts, distances, rows, sort)
 
     run_spans(group, len(logs), 60 * offsets[-1] / max(len(logs), 1), n_jobs)
     return distances[:-PADDING], rows[:-PADDING], offsets

@@ -150,3 +150,10 @@ def test_a_row_that_shares_no_column_comes_last_and_lies_in_no_radius():
 def test_bad_rows_are_refused(X, metric, params, message):
     with pytest.raises(ValueError, match=message):
         Index(X, metric, params)
+
+
+def test_equal_sparse_rows_are_collapsed():
+    X = sparse.csr_array(scattered(2000, 900, 5) * (np.arange(2000) % 2)[:, None])
+    index = Index(X)
+    assert (index._rows.snapshot.indexed[0].searcher.structure.next_copy >= 0).sum() >= 999
+    assert_same_answers(index, Index(X.toarray()), X[:9])

@@ -47,3 +47,14 @@ def test_a_small_far_group_gets_a_finer_prefix(offset):
     assert prefix.short == (LEVEL != GENERIC and not offset)
     assert (prefix.clustered == 16 * len(prefix.axes)) == bool(offset)
     oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)
+
+
+def test_the_plan_is_steady_over_shuffles_and_seeds():
+    """Like a table of prices: a few ranks, and measurements that follow one size."""
+    rng = np.random.default_rng(0)
+    size = rng.lognormal(sigma=0.2, size=(40_000, 1))
+    X = np.hstack([rng.integers(0, 7, (40_000, 3)), normal(40_000, 2), size ** [1, 1, 1, 3]])
+    X = (X - X.mean(axis=0)) / X.std(axis=0) + rng.normal(size=X.shape) / 30
+    assert {Index(rng.permutation(X), random_state=seed).algorithm_ for seed in range(20)} == {
+        "kd_tree"
+    }

@@ -186,6 +186,21 @@ def test_version_1_still_loads(load):
     assert index.add([[0, 0]]).tolist() == [6]
 
 
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda: Index.load(FIXTURES / "version2.fastknn"),
+        lambda: pickle.loads((FIXTURES / "version2.pickle").read_bytes()),
+    ],
+)
+def test_version_2_still_loads(load):
+    """Rows 0 to 3 had the int16 n + 1 in column 1000 n, for inner products. Row 1 was removed."""
+    index, Q = load(), np.eye(1, 4000, 2000) - np.eye(1, 4000, 3000)
+    assert (index.data.dtype, index.data.data.tolist()) == (np.int16, [1, 3, 4])
+    assert_array_equal(index.query(Q, 3), [[[-3, 0, 4]], [[2, 0, 3]]])
+    assert index.add(Q).tolist() == [4]
+
+
 def test_the_cache_keeps_types_and_shares_arrays():
     links = np.arange(5, dtype=np.int32)
     scalars = (np.float32(0.1), np.int32(3), np.True_, np.inf, 2, "text", None)

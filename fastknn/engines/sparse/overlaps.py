@@ -47,7 +47,7 @@ def by_products(kind: int) -> bool:
 def size_of(kind: int, row: SparseRow) -> float:
     if by_products(kind):
         squares = squared_length(row)
-        if squares < formulas._LEAST_SUM:
+        if squares < formulas.LEAST_SUM:
             return 0.0 if kind == COSINE else 2 * SHORTEST
         return math.sqrt(squares)
     if kind != MANHATTAN:

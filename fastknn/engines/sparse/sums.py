@@ -27,7 +27,7 @@ from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper, instruction
 from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers16, pair_products
-from fastknn.runtime.simd.memory import _load, item, load16, prefetch, put, store
+from fastknn.runtime.simd.memory import item, load16, load_lanes, prefetch, put, store
 from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret, where
 
 LANES = 64
@@ -51,7 +51,7 @@ def new_terms(most: int) -> Terms:
 
 @instruction
 def load64(typing: Any, array: Any, at: Any) -> Any:
-    return _load(array, LANES)
+    return load_lanes(array, LANES)
 
 
 @helper

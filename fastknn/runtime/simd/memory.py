@@ -21,7 +21,8 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: 
     return builder.gep(fields.data, [at])
 
 
-def _load(array: Any, lanes: int) -> Any:
+def load_lanes(array: Any, lanes: int) -> Any:
+    """The signature and code of an instruction that loads so many lanes."""
     vector = Vector(array.dtype, lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -34,12 +35,12 @@ def _load(array: Any, lanes: int) -> Any:
 
 @instruction
 def load8(typing: Any, array: Any, at: Any) -> Any:
-    return _load(array, 8)
+    return load_lanes(array, 8)
 
 
 @instruction
 def load16(typing: Any, array: Any, at: Any) -> Any:
-    return _load(array, 16)
+    return load_lanes(array, 16)
 
 
 @instruction

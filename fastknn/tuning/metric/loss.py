@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.tables import as_points
+from fastknn.core.space import as_points
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.index import Index
 from fastknn.tuning.examples import Examples

@@ -50,14 +50,18 @@ def _blank_batch(model: Model, lookup: Lookup, chosen: Array) -> Batch:
     return Batch(model, lookup, chosen, distances, weigh(distances, rows), blank=True)
 
 
+def no_votes(query: int) -> ValueError:
+    return ValueError(
+        f"query {query} has no neighbors that vote: no row is eligible, or all lie at no known "
+        "distance (NaN). With partial=True, values and probabilities are NaN there."
+    )
+
+
 def _check_may_be_blank(batch: Batch, numbers: Array | None = None) -> None:
     """Raise unless the call was `partial`. `numbers` are the caller's, of the lookup's queries."""
     if not batch.lookup.request.partial:
-        query = (np.arange(len(batch.lookup)) if numbers is None else numbers)[batch.chosen][0]
-        raise ValueError(
-            f"query {query} has no neighbors that vote: no row is eligible, or all lie at no known "
-            "distance (NaN). With partial=True, values and probabilities are NaN there."
-        )
+        numbers = np.arange(len(batch.lookup)) if numbers is None else numbers
+        raise no_votes(numbers[batch.chosen][0])
 
 
 class Predictor(NeighborsBase):

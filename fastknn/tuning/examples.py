@@ -13,7 +13,7 @@ from fastknn.estimators.labels import as_targets, encode_labels, real_targets
 from fastknn.estimators.voting.weighting import checked_sample_weight
 from fastknn.runtime.arrays import Array
 from fastknn.search.index import Index
-from fastknn.tuning.splits import Split
+from fastknn.tuning.splits import Split, group_numbers
 
 N_FOLDS = 5
 
@@ -117,16 +117,3 @@ def _looks_like_classes(y: Array) -> bool:
     if y.dtype.kind in "iu":
         return len(np.unique(y)) <= max(10, math.isqrt(len(y)))
     return y.dtype.kind != "f"
-
-
-def group_numbers(groups: Any, n_rows: int) -> Array:
-    """A number for each row's group. Without `groups`, each row is its own."""
-    if groups is None:
-        return np.arange(n_rows)
-    groups = np.asarray(groups)
-    if groups.shape != (n_rows,):
-        raise ValueError(f"groups has shape {groups.shape}, but X has {n_rows} rows")
-    try:
-        return np.unique(groups, return_inverse=True)[1]
-    except TypeError as error:
-        raise ValueError(f"groups contains missing values or mixed types: {error}") from error

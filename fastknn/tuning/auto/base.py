@@ -10,20 +10,23 @@ from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
 from fastknn.core.tables import product_table
+from fastknn.estimators.backends.lookup import checked_among
+from fastknn.estimators.supervised import no_votes
 from fastknn.estimators.targets import Targets
-from fastknn.runtime.arrays import Array
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import check_count
 from fastknn.search.options import seed_of
+from fastknn.search.rules import Rule
 from fastknn.tuning.auto.blend import Blend, fit_blend
 from fastknn.tuning.auto.trials import answers_of
 from fastknn.tuning.examples import (
     N_FOLDS,
     Examples,
-    group_numbers,
     one_output,
     rows_with_weight,
 )
+from fastknn.tuning.splits import group_numbers
 from fastknn.tuning.tables.codes import encode
 from fastknn.tuning.tables.columns import Column, read_columns
 
@@ -70,13 +73,15 @@ class AutoBase(BaseEstimator):
         draft.kinds_ = [column.kind for column in columns]
         draft.members_, draft.feature_importances_ = blend.members, blend.importances
         draft._codes, draft._rows, draft._row_names = blend.codes, rows, targets.names_of(rows)
-        draft._y = examples.y
+        draft._y, draft._n_rows = examples.y, n_rows
         draft._learn_from_held_out(blend)
         self.__dict__ = draft.__dict__
         return self
 
-    def explain(self, X: Any) -> dict[str, Array]:
+    def explain(self, X: Any, *, among: Any = None, partial: bool = False) -> dict[str, Array]:
         """List the training rows behind each prediction, as columns for `pandas.DataFrame`.
+
+        `among` and `partial` are as in `KNeighborsClassifier.explain`.
 
         Returns
         -------
@@ -85,10 +90,12 @@ class AutoBase(BaseEstimator):
             label in the training frame, or its position. `share` is its part in the prediction,
             and `target` its class or value. `distance` is a weighted mean over the metrics.
         """
-        asked, size = list(self._members_with_points(self._columns(X))), len(self._rows)
+        columns = self._columns(X)
+        asked, size = list(self._members_with_points(columns)), len(self._rows)
+        among = self._for_voters(among, len(columns[0].values))
         pairs, shares = [], []
         for member, points in asked:
-            found = member["voter"].explain(points)
+            found = member["voter"].explain(points, among=among, partial=partial)
             pairs.append(found["query"] * size + found["row"])
             shares.append(member["weight"] * found["share"])
         distinct, places = np.unique(np.concatenate(pairs), return_inverse=True)
@@ -131,14 +138,28 @@ class AutoBase(BaseEstimator):
             member["voter"].n_jobs = self.n_jobs
             yield member, product_table(encoded[member["fold"]], member["matrix"].T, self.n_jobs)
 
-    def _answers(self, X: Any) -> Array:
+    def _for_voters(self, among: Any, n_queries: int) -> Any:
+        """`among`, checked, and without the rows of weight zero, which the members lack."""
+        among = checked_among(among, self._n_rows, n_queries)
+        if isinstance(among, Rule):
+            return among.replaced(row_ranks=frozen(among.row_ranks[self._rows]))
+        return None if among is None else among[self._rows]
+
+    def _answers(self, X: Any, among: Any, partial: bool) -> Array:
         """The weighted mean of the members' `answers_of`."""
         columns, parts = self._columns(X), []
-        n_classes = len(getattr(self, "classes_", ()))
-        for rows in gen_batches(len(columns[0].values), _BATCH_ROWS):
+        n_classes, count = len(getattr(self, "classes_", ())), len(columns[0].values)
+        among = self._for_voters(among, count)
+        for rows in gen_batches(count, _BATCH_ROWS):
             asked = self._members_with_points([column.take(rows) for column in columns])
-            parts.append(sum(m["weight"] * answers_of(m["voter"], Q, n_classes) for m, Q in asked))
-        return np.concatenate(parts)
+            rule = among.part(rows) if isinstance(among, Rule) else among
+            parts.append(
+                sum(m["weight"] * answers_of(m["voter"], Q, n_classes, rule) for m, Q in asked)
+            )
+        answers = np.concatenate(parts)
+        if not partial and (blank := np.isnan(answers).any(axis=1)).any():
+            raise no_votes(int(blank.argmax()))
+        return answers
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

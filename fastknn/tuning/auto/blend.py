@@ -30,6 +30,8 @@ class Blend(NamedTuple):
     importances: Array
     tested: Examples  # The held-out rows,
     answers: Array  # and what the members that had not seen them answered together.
+    tests: list[Array]  # The held-out rows of each fold.
+    groups: Array  # Of all rows, with copies joined.
 
 
 def fit_blend(
@@ -67,7 +69,8 @@ def fit_blend(
             members.append({"fold": at, "matrix": matrix, "voter": voter, "weight": share})
             importances += share * _importances(fold, matrix, len(columns))
     answers = np.average([candidate.answers for candidate in chosen], axis=0, weights=weights)
-    return Blend([fold.codes for fold in folds], members, importances, tested, answers)
+    codes, tests = [fold.codes for fold in folds], [fold.test for fold in folds]
+    return Blend(codes, members, importances, tested, answers, tests, examples.groups)
 
 
 def _choose(offers: list[list[trials.Candidate]]) -> tuple[list[trials.Candidate], Array]:

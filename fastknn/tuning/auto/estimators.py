@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from fastknn.estimators.accuracy import AccuracyMixin
+from fastknn.estimators.calibration import calibrate_on, left_out_answers, remembered
 from fastknn.estimators.labels import encode_labels, real_targets
 from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.targets import Targets, new_targets, with_class_weights
@@ -83,14 +84,20 @@ class AutoKNeighborsClassifier(AccuracyMixin, ClassifierMixin, AutoBase):
     ) -> None:
         store_parameters(self, locals())
 
-    def predict(self, X: Any) -> Array:
-        """The class with the heaviest vote, for each row of a table like the training one."""
-        winners = self.predict_proba(X).argmax(axis=1)
+    def predict(self, X: Any, *, among: Any = None) -> Array:
+        """The class with the heaviest vote, for each row of a table like the training one.
+
+        `among` says which training rows may vote, as for `KNeighborsClassifier`.
+        """
+        winners = self.predict_proba(X, among=among).argmax(axis=1)
         return self.classes_[winners]
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the vote, in the order of `classes_`."""
-        shares = self._answers(X)
+    def predict_proba(self, X: Any, *, among: Any = None, partial: bool = False) -> Array:
+        """Each class's share of the vote, in the order of `classes_`.
+
+        `among` and `partial` are as for `KNeighborsClassifier`.
+        """
+        shares = self._answers(X, among, partial)
         return shares / shares.sum(axis=1, keepdims=True)  # So that none rounds to more than 1.
 
     def _read_targets(self, X: Any, y: Array, sample_weight: Any) -> Targets:
@@ -135,16 +142,21 @@ class AutoKNeighborsRegressor(RegressorMixin, AutoBase):
     ) -> None:
         store_parameters(self, locals())
 
-    def predict(self, X: Any) -> Array:
-        """The neighbours' value, for each row of a table like the training one."""
-        return self._answers(X)[:, 0].copy()
+    def predict(self, X: Any, *, among: Any = None, partial: bool = False) -> Array:
+        """The neighbours' value, for each row of a table like the training one.
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        `among` and `partial` are as for `KNeighborsRegressor`.
+        """
+        return self._answers(X, among, partial)[:, 0].copy()
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, among: Any = None, partial: bool = False
+    ) -> tuple[Array, Array]:
         """A range around each prediction, wider where the neighbours disagree.
 
         Parameters
         ----------
-        X
+        X, among, partial
             As in `predict`.
         coverage : float in (0, 1), default=0.9
             The share of new rows that should fall in their range. The held-out rows calibrate it.
@@ -154,15 +166,29 @@ class AutoKNeighborsRegressor(RegressorMixin, AutoBase):
         low, high : ndarray of shape (n_queries,)
         """
         spread.check_coverage(coverage)
-        value, deviation = self._answers(X).T
+        value, deviation = self._answers(X, among, partial).T
         calibration = spread.Calibration(*self._calibration)
+        if among is not None:
+            holder = self.members_[0]["voter"]._fitted()  # Its cache is never pickled.
+            among = self._for_voters(among, len(value))
+            calibration = remembered(holder, [], among, self._calibrate_under)
         reach = calibration.factor(coverage) * (deviation + calibration.floor)
         return value - reach, value + reach
+
+    def _calibrate_under(self, among: Any) -> spread.Calibration:
+        """Predict the held-out rows again under a rule, by the members that have not seen them."""
+        answers = [np.zeros((2, len(rows))) for rows in self._tests]
+        for member in self.members_:
+            voter, fold = member["voter"], member["fold"]
+            found = left_out_answers(voter, voter._fitted(), among, self._groups, self._tests[fold])
+            answers[fold] += len(self._tests) * member["weight"] * np.array(found)
+        return calibrate_on(self._y[np.concatenate(self._tests)], *np.hstack(answers))
 
     def _read_targets(self, X: Any, y: Array, sample_weight: Any) -> Targets:
         return new_targets(X, real_targets(y), sample_weight, [], 0)
 
     def _learn_from_held_out(self, blend: Blend) -> None:
         (value, deviation), (y, weights, _) = blend.answers.T, blend.tested
+        self._tests, self._groups = blend.tests, blend.groups
         self._calibration = tuple(spread.calibrate(np.abs(y - value), deviation))
         self.held_out_score_ = r2_score(y, value, sample_weight=weights) if len(y) > 1 else np.nan

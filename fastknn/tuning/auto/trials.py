@@ -109,12 +109,16 @@ def fit_voter(points: Array, examples: Examples, settings: dict[str, Any]) -> An
     return kind(ties="share", **settings).fit(points, examples.y, weights)
 
 
-def answers_of(voter: Any, points: Array, n_classes: int) -> Array:
-    """A line a point: the share of each class or, with no classes, the value and its deviation."""
+def answers_of(voter: Any, points: Array, n_classes: int, among: Any = None) -> Array:
+    """A line a point: the share of each class or, with no classes, the value and its deviation.
+
+    A line has NaN if no row is eligible for its point.
+    """
     if not n_classes:
-        return np.column_stack(voter.predict(points, return_std=True))
+        return np.column_stack(voter.predict(points, return_std=True, among=among, partial=True))
     shares = np.zeros((len(points), n_classes))
-    shares[:, voter.classes_] = voter.predict_proba(points)  # It may lack some classes.
+    # It may lack some classes.
+    shares[:, voter.classes_] = voter.predict_proba(points, among=among, partial=True)
     return shares
 
 

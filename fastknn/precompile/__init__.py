@@ -1,0 +1,1 @@
+"""`python -m fastknn.precompile`: compile the common kernels into the cache ahead of time."""

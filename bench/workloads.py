@@ -6,7 +6,7 @@ from functools import partial
 from bench import other_rows
 from bench.contenders import ENGINES, GRAPHS, OPTIMISERS, PARTITIONS, exact_peers
 from bench.data import Data
-from bench.jobs import approximate, lifecycle, modelling, search, sweep, tables
+from bench.jobs import approximate, lifecycle, modelling, search, start_up, sweep, tables
 from bench.prepare import RAW_TABLES
 from bench.targets import (
     DASK_OVERHEAD,
@@ -147,16 +147,26 @@ for name, clusters in [("mixture", 128), ("sift", 512), ("fashion_mnist", 256)]:
     jobs = run(search.kmeans, "fastknn", "scikit-learn", "faiss", clusters=clusters)
     add(f"kmeans/{name}", of(name), jobs, faster(2), SAME_INERTIA)
 
-for columns in (3, 128):
-    add(
-        f"start/mixture-20kx{columns}",
-        Data("mixture", 20_000, columns, 1000),
-        run(lifecycle.start_up),
-        figure("seconds", most=10),
-        figure("seconds with Python's start and all imports"),
-        figure("seconds to a later process's answer", most=1),
-        figure("functions it compiles", most=0),
-    )
+add(
+    "start/wheel",
+    Data("mixture", 20_000, 128, 1000),
+    run(start_up.from_wheel),
+    figure("script's time over scikit-learn's", most=1.15),
+    figure("functions it compiles", most=0),
+    figure("seconds to load a model and answer a row", most=0.2),
+    figure("seconds to build the wheel", most=120),
+    figure("MB of the wheel", most=15),
+)
+add(
+    "start/checkout",
+    SETS["digits"],
+    run(start_up.from_checkout),
+    figure("seconds of compiling"),
+    figure("seconds for iris", most=3),
+)
+for name, (data, _) in EXACT.items():
+    native = figure("time over native kernels'", most=1.05)
+    add(f"start/native-{name}", data, run(start_up.against_native), native)
 
 MEMORY = figure("share of the memory bound", most=1), figure("scratch MB a thread", most=100)
 LINEAR = figure("fit time over a tenth's", most=15)
@@ -287,6 +297,6 @@ QUICK = [
     for name, workload in WORKLOADS.items()
     if workload.data.source in ("digits", "iris")
     or workload.data in (SETS["mixture"], of("mixture", queries=5000))
-    or name in ("exact/gauss-1Mx3", "shapes/gauss-50kx32", "start/mixture-20kx3")
+    or name in ("exact/gauss-1Mx3", "shapes/gauss-50kx32", "start/checkout")
     or name.startswith("sweep/small")
 ]

@@ -1,8 +1,5 @@
-"""Starting up, growing, saving and loading, and spreading over Dask workers."""
+"""Growing, saving and loading, and spreading over Dask workers."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -13,48 +10,6 @@ import fastknn
 from bench import oracle
 from bench.jobs.search import K
 from bench.timing import figures, measure, measure_call, once
-
-LOAD = "import numpy as np; X, y, Q = np.load('split.npz').values()\n"
-FIRST_PROCESS = f"""{LOAD}
-from time import perf_counter
-from fastknn import KNeighborsClassifier
-start = perf_counter()
-np.savez("first", KNeighborsClassifier({K}).fit(X, y).predict(Q), perf_counter() - start)
-"""
-LATER_PROCESS = f"""{LOAD}
-from numba.core.event import install_recorder
-with install_recorder("numba:compile") as compiles:
-    from fastknn import Index
-    np.savez("answer", *Index(X).query(Q, {K}), len(compiles.buffer) // 2)
-"""
-
-
-def start_up(contender, split):
-    """Two processes, with a kernel cache that starts empty."""
-    with TemporaryDirectory() as name:
-        folder, root = Path(name), Path(fastknn.__file__).parents[1]
-        environment = os.environ | {"NUMBA_CACHE_DIR": name, "PYTHONPATH": str(root)}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-
-        def run(code):
-            start = perf_counter()
-            subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
-            return perf_counter() - start
-
-        np.savez(folder / "split.npz", split.X, split.y, split.Q)
-        run("from fastknn import KNeighborsClassifier")  # Writes bytecode, as installing does.
-        first, later = run(FIRST_PROCESS), run(LATER_PROCESS)
-        with np.load(folder / "first.npz") as saved:
-            labels, calls = saved.values()
-        oracle.check_votes(split, labels, K)
-        with np.load(folder / "answer.npz") as saved:
-            *answer, compiled = saved.values()
-    oracle.check_nearest(split, answer, strict=True)
-    return figures([(float(calls), 0)]) | {
-        "seconds with Python's start and all imports": first,
-        "seconds to a later process's answer": later,
-        "functions it compiles": int(compiled),
-    }
 
 
 def single_adds(contender, split):

@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import random
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -49,8 +50,10 @@ def _writable_cache() -> Path:
 def _compile_for(level: Level, processes: int) -> None:
     """In new processes, since a level is chosen on import, and numba compiles on one core."""
     os.environ["FASTKNN_CPU_LEVEL"] = level.name
+    # Calls that are next to each other share kernels, which two processes would both compile.
+    calls = random.Random(0).sample(CALLS, len(CALLS))
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        list(tqdm(pool.map(run_call, CALLS), level.name, len(CALLS), unit="call", disable=None))
+        list(tqdm(pool.map(run_call, calls), level.name, len(calls), unit="call", disable=None))
 
 
 if __name__ == "__main__":

@@ -155,9 +155,9 @@ def growing_and_saving(dtype: str) -> None:
         Index.load(Path(folder, "index"), mmap=False).query(X, 5)
 
 
-@common(dtype=DTYPES, width=[3, 40])
+@common(dtype=DTYPES, width=[3, 40, 200])
 def clustering(dtype: str, width: int) -> None:
-    fastknn.kmeans(_rows(400, width, dtype), 20)
+    fastknn.kmeans(_rows(1000, width, dtype), width, max_iter=3)
 
 
 @common(metric=SPARSE_METRICS, dtype=["float64", "float32"])
@@ -208,3 +208,12 @@ def tuning() -> None:
     fastknn.KNeighborsRegressorCV().fit(X, y)
     fastknn.edit(X, y)
     fastknn.condense(X, y)
+
+
+@common(dtype=["float64", "float32"])
+def tables(dtype: str) -> None:
+    X, y = _rows(200, 3, dtype), np.arange(200) % 3
+    for kind in ("full", "diagonal"):
+        fastknn.MetricLearner(kind, n_rounds=1).fit_transform(X, y)
+    fastknn.AutoKNeighborsClassifier(n_rounds=1).fit(X, y).predict(X)
+    fastknn.AutoKNeighborsRegressor(n_rounds=1).fit(X, X.sum(axis=1)).predict_interval(X)

@@ -30,7 +30,7 @@ def peers(results):
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("Time of exact fit + query, relative to fastknn (further right is slower)")
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=7, frameon=False, handletextpad=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, handletextpad=0.3)
     return figure
 
 

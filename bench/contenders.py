@@ -66,6 +66,17 @@ class Nanoflann:
         return self.tree.query_ball_point(Q, radius**2, False)
 
 
+class Flannrust:
+    def __init__(self, contender, X, metric):
+        self.tree = contender.library.KDTree(X, metric="l1" if metric == "manhattan" else "l2", threads=THREADS)
+
+    def nearest(self, Q, k):
+        return self.tree.query(Q, k, workers=min(THREADS, len(Q)))
+
+    def within(self, Q, radius):
+        return self.tree.query_radius(Q, radius**2, sorted=False, workers=THREADS)[0]
+
+
 class FaissFlat:
     def __init__(self, contender, X, metric):
         self.faiss, self.metric = contender.library, metric
@@ -212,6 +223,7 @@ CONTENDERS = {
     "faiss": Contender("faiss-cpu", "faiss", FaissFlat, {}, (*MINKOWSKI, "cosine"), WIDE),
     "pykdtree": Contender("pykdtree", "pykdtree.kdtree", Pykdtree, {}, EUCLIDEAN, NARROW),
     "nanoflann": Contender("napf", "napf", Nanoflann, {}, MINKOWSKI, NARROW),
+    "flannrust": Contender("flannrust", "flannrust", Flannrust, {}, MINKOWSKI, NARROW),
     "scipy": Contender("scipy", "scipy.spatial", Scipy, {}, MINKOWSKI, NARROW),
     "numpy": Contender("numpy", "numpy", PlainNumpy),
     "imbalanced-learn": Contender("imbalanced-learn", "imblearn.under_sampling", None, ALL_CORES),

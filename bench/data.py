@@ -28,8 +28,36 @@ def mixture(rng, shape):
 GENERATORS = {
     "gauss": lambda rng, shape: rng.standard_normal(shape, np.float32),
     "student": lambda rng, shape: rng.standard_t(3, shape),
+    "uniform": lambda rng, shape: rng.random(shape),
     "identical": lambda rng, shape: np.ones(shape),
     "mixture": mixture,
+}
+
+
+def _timestamps(X, rows):
+    """The first column is a time, or for a fifth of the rows zero for "unknown"."""
+    X[:, 0] = 1.7e9 + 1e7 * X[:, 0]
+    X[::5, 0] = 0
+
+
+def _sentinel_queries(X, rows):
+    X[rows:, 0] = -99_999
+
+
+def _far_queries(X, rows):
+    X[rows:] += 1e6
+
+
+def _short_queries(X, rows):
+    X[rows:] /= 255
+
+
+# Each edits a matrix of so many rows, followed by the queries.
+DISTORTIONS = {
+    "timestamps": _timestamps,
+    "sentinel-queries": _sentinel_queries,
+    "far-queries": _far_queries,
+    "short-queries": _short_queries,
 }
 BUNDLED = {"digits": load_digits, "iris": load_iris}
 
@@ -56,6 +84,7 @@ class Data:
     dtype: str | None = None
     metric: str = "euclidean"
     self_query: bool = False
+    distortion: str | None = None
 
     def split(self, scale):
         return make_split(self, scale)
@@ -114,6 +143,8 @@ def make_split(data, scale=1.0):
         others = [rng.permutation(X) for _ in range(columns // X.shape[1] - 1)]
         X = np.hstack([X, *others])[:, :columns]
     X = np.ascontiguousarray(X, data.dtype or ("float32" if columns >= 64 else "float64"))
+    if data.distortion:
+        DISTORTIONS[data.distortion](X, rows)
     if data.metric == "haversine":
         X = np.radians(X)
     asked = slice(rows) if data.self_query else slice(rows, None)

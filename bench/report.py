@@ -1,6 +1,7 @@
-"""Write the tables and charts of docs/benchmarks.md from the JSON of one or more runs."""
+"""Write the results of docs/benchmarks.md, its charts and its data file, from the JSON of one or more runs."""
 
 import argparse
+import csv
 import json
 import re
 from pathlib import Path
@@ -11,6 +12,8 @@ from bench.workloads import GROUPS, WORKLOADS
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+# The workloads that the page lists. Variants of them, and the other groups, are in the data file.
+LISTED = re.compile(r"(exact|cliff|start|approximate)/|row/.*-query|other/(among-|[^-]*$)|tables/.*-")
 HEADER = ["Workload", "Rows x columns", "fastknn", "Against", "Figure", "Value", "Target", "Met"]
 
 
@@ -61,6 +64,10 @@ def table(header, rows):
 
 
 def target_table(results, entries):
+    return table(HEADER, target_rows(results, entries))
+
+
+def target_rows(results, entries):
     rows = []
     for name, target, reading in entries:
         shape = next(iter(finished(results[name]).values()))
@@ -73,34 +80,35 @@ def target_table(results, entries):
                 target.what,
                 f"{reading.value:.4g}" if abs(reading.value) < 1.01 else number(reading.value),
                 target.goal,
-                target.goal and ("yes" if target.met(reading) else "**missed**"),
+                target.goal and ("yes" if target.met(reading) else "missed"),
             ]
         )
-    return table(HEADER, rows)
+    return rows
 
 
-def time_table(results):
-    """Every contender's time on every workload."""
-    done = {name: finished(records) for name, records in results.items()}
-    names = [name for name in CONTENDERS if any(name in records for records in done.values())]
-    rows = [
-        [workload, *(duration(records[name]) if name in records else "" for name in names)]
-        for workload, records in done.items()
-        if records
-    ]
-    return table(["Workload", *names], rows)
-
-
-def accuracy_table(results):
+def workload_table(results):
+    """One line a workload: the times behind its first figure, and all its figures."""
     rows = []
     for name, records in results.items():
-        if ours := finished(records).get("fastknn"):
-            rows.append([name, "exact", "1", f"{ours['exact accuracy']:.4f}"])
-            rows += [
-                [name, str(point["setting"]), f"{point['recall']:.4f}", f"{point['accuracy']:.4f}"]
-                for point in ours["curve"]
-            ]
-    return table(["Workload", "Recall asked for", "Recall", "Accuracy of the vote"], rows)
+        if entries := list(readings({name: records})):
+            first, shape = entries[0][2], next(iter(finished(records).values()))
+            shown = [figure(target, reading) for _, target, reading in entries if target.goal]
+            size = f"{shape['rows']:,} x {shape['columns']:,}"
+            rival = f"{first.rival_name} {duration(first.rival)}" if first.rival else ""
+            rows.append([name, size, duration(first.own), rival, "; ".join(shown)])
+    return table(["Workload", "Rows x columns", "fastknn", "Against", "Figures (target)"], rows)
+
+
+def figure(target, reading):
+    what = "" if target.what == "speed-up" else f"{target.what.removeprefix('speed-up, ')} "
+    text = f"{what}{number(reading.value)} ({target.goal})"
+    return text if target.met(reading) else f"**{text}**"
+
+
+def write_readings(results, path):
+    """Every figure of the run, with the times behind it."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([HEADER, *target_rows(results, readings(results))])
 
 
 def raw_tables(results):
@@ -148,25 +156,21 @@ def document(results, machine):
     records = [record for entries in results.values() for record in finished(entries).values()]
     versions = {f"{r['package']} {r['version']}" for r in records if r["package"] != "fastknn"}
     cpu, entries = machine["cpu"], list(readings(results))
-    worst = sorted((e for e in entries if e[1].speed_up), key=lambda entry: entry[2].value)[:10]
+    lost = sorted((e for e in entries if e[1].speed_up and e[2].value < 1), key=lambda e: e[2].value)
     parts = [
         f"Measured on {cpu.get('brand_raw', machine['machine'])}, {cpu.get('count')} cores, "
         f"{machine['system']}, Python {machine['python_version']}. "
         f"Peers: {', '.join(sorted(versions))}.",
         status(results),
-        "### The ten worst ratios to a peer",
-        target_table(results, worst),
     ]
+    charts = {"exact": "![Speed against the peers](peers.png)"}
+    charts["approximate"] = "![Recall against queries a second](recall.png)"
     for group, title in GROUPS.items():
         members = in_group(results, group)
-        if chosen := [entry for entry in entries if entry[0] in members]:
-            parts += [f"### {title}", target_table(results, chosen)]
-            if group == "exact":
-                parts += ["![Speed against the peers](peers.png)", time_table(members)]
-            if group == "tables":
-                parts += raw_tables(members)
-            if group == "approximate":
-                parts += ["![Recall against queries a second](recall.png)", accuracy_table(members)]
+        if listed := {name: records for name, records in members.items() if LISTED.match(name)}:
+            parts += [f"### {title}", *raw_tables(members), workload_table(listed)]
+            parts += [charts[group]] if group in charts else []
+    parts += ["### Where a peer wins", target_table(results, lost)]
     return "\n" + "\n\n".join(parts) + "\n\n"
 
 
@@ -184,6 +188,7 @@ def main():
     if not found:
         parser.error(f"{page} has no markers for the results")
     page.write_text(text, encoding="utf-8")
+    write_readings(results, page.with_suffix(".csv"))
     for group, draw, name in [
         ("exact", charts.peers, "peers.png"),
         ("approximate", charts.recall, "recall.png"),

@@ -48,7 +48,7 @@ def against(names, compare, key="seconds", own="fastknn"):
 
 def faster(times, than=PEERS, key="seconds", own="fastknn"):
     what = "speed-up" if own == "fastknn" else f"speed-up of {own}"
-    what += ", query alone" if key == "query" else ""
+    what += "" if key == "seconds" else f", {key} alone"
     read = against(than, lambda ours, rival: rival[key] / ours[key], key, own)
     return Target(what, read, times, speed_up=set(than) <= set(PEERS))
 

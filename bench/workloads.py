@@ -25,6 +25,7 @@ GROUPS = {
     "k": "Other k, and self queries",
     "few": "Fit and 1,000 queries",
     "row": "One row at a time",
+    "cliff": "Far groups, and queries unlike the rows",
     "classify": "Classification",
     "threads": "Threads and Dask",
     "kmeans": "k-means",
@@ -67,20 +68,20 @@ def race(job, data, *, without=(), **options):
 
 # Name: data, and the speed-up over the best peer that fit + query should show.
 EXACT = {
-    "cities": (Data("cities", columns=2), 2),
-    "motorcycle": (Data("motorcycle", columns=3), 2),
-    "skin": (Data("skin", columns=3), 2),
-    "gauss-1Mx3": (Data("gauss", 1_000_000, 3), 2),
-    "california": (Data("california", columns=8), 3),
-    "diamonds": (Data("diamonds", columns=9), 3),
-    "shuttle": (Data("shuttle", columns=9), 3),
-    "letter": (Data("letter", columns=16), 5),
-    "satellite": (Data("satellite", columns=36), 2),
-    "gauss-200kx16": (Data("gauss", 200_000, 16), 5),
-    "gauss-100kx64": (Data("gauss", 100_000, 64), 3),
-    "sift": (Data("sift", columns=128), 4),
-    "wordnet_minilm": (Data("wordnet_minilm", columns=384), 4),
-    "fashion_mnist": (Data("fashion_mnist", columns=784), 10),
+    "cities": (Data("cities", columns=2), 3),
+    "motorcycle": (Data("motorcycle", columns=3), 3),
+    "skin": (Data("skin", columns=3), 3),
+    "gauss-1Mx3": (Data("gauss", 1_000_000, 3), 6),
+    "california": (Data("california", columns=8), 4),
+    "diamonds": (Data("diamonds", columns=9), 4),
+    "shuttle": (Data("shuttle", columns=9), 4),
+    "letter": (Data("letter", columns=16), 7),
+    "satellite": (Data("satellite", columns=36), 3),
+    "gauss-200kx16": (Data("gauss", 200_000, 16), 8),
+    "gauss-100kx64": (Data("gauss", 100_000, 64), 3.5),
+    "sift": (Data("sift", columns=128), 7),
+    "wordnet_minilm": (Data("wordnet_minilm", columns=384), 5),
+    "fashion_mnist": (Data("fashion_mnist", columns=784), 14),
 }
 SETS = {name: data for name, (data, _) in EXACT.items()}
 SETS |= {"digits": Data("digits", columns=64), "mixture": Data("mixture", 20_000, 64)}
@@ -98,7 +99,7 @@ for name, (data, times) in EXACT.items():
     add(f"exact/{name}", data, jobs, faster(times), QUERY_ALONE, GOOD_PLAN)
 
 for name, data, times in [
-    ("digits", of("digits"), 2),
+    ("digits", of("digits"), 1.5),
     ("motorcycle-30k", of("motorcycle", rows=30_000, queries=7500), 2),
     ("gauss-300kx6", Data("gauss", 300_000, 6, 20_000), 2),
     ("gauss-50kx32", Data("gauss", 50_000, 32), 2),
@@ -129,6 +130,14 @@ for name in ("digits", "cities", "letter", "fashion_mnist"):
     add(f"row/{name}-query", data, jobs | run(search.one_query, SKLEARN[1]), faster(1))
     add(f"row/{name}-predict", data, run(search.one_prediction, "fastknn", SKLEARN[1]), faster(10))
 
+add("row/letter-changing-k", of("letter", queries=200), run(search.changing_k), figure("time over one k's", most=1.1))
+
+for name in ("timestamps", "sentinel-queries", "far-queries"):
+    data = Data("uniform", 300_000, 2, 30_000, distortion=name)
+    add(f"cliff/{name}", data, run(search.nearest, "fastknn", "scipy"), faster(1))
+data = of("sift", queries=2000, distortion="short-queries")
+add("cliff/sift-short-queries", data, run(search.nearest, "fastknn", "scikit-learn"), faster(1))
+
 add(
     "classify/iris",
     Data("iris"),
@@ -142,6 +151,10 @@ target = faster(1.8, ["one-thread"], "query", "two-threads")
 add("threads/fashion_mnist", of("fashion_mnist"), jobs, target)
 jobs = run(search.nearest, "two-threads") | run(lifecycle.on_dask, "dask")
 add("threads/sift-dask", of("sift"), jobs, DASK_OVERHEAD)
+
+for name in ("gauss-1Mx3", "gauss-200kx16", "sift", "fashion_mnist"):
+    jobs = run(search.nearest, "two-threads", "one-thread")
+    add(f"threads/{name}-fit", of(name, queries=50), jobs, faster(1.7, ["one-thread"], "fit", "two-threads"))
 
 for name, clusters in [("mixture", 128), ("sift", 512), ("fashion_mnist", 256)]:
     jobs = run(search.kmeans, "fastknn", "scikit-learn", "faiss", clusters=clusters)

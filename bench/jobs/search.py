@@ -1,5 +1,7 @@
 """Exact search, classification and k-means."""
 
+import itertools
+
 import numpy as np
 
 from bench import oracle
@@ -78,6 +80,19 @@ def one_query(contender, split):
     result, answers = _one_at_a_time(contender, lambda row: index.nearest(row, K), split.Q)
     oracle.check_nearest(split, [*map(np.vstack, zip(*answers, strict=True))], contender.ours)
     return result
+
+
+def changing_k(contender, split):
+    """Single rows that cycle through five values of k, against the largest alone."""
+    index = Core(contender, split.X, split.metric)
+
+    def timed(sizes):
+        calls = list(zip(split.Q[:, None], itertools.cycle(sizes)))
+        result, _ = measure_call(lambda: [index.nearest(row, k) for row, k in calls])
+        return figures([(0, seconds / len(calls)) for seconds in result["rounds"]])
+
+    changing, steady = timed([2, 4, 6, 8, K]), timed([K])
+    return changing | {"time over one k's": changing["seconds"] / steady["seconds"]}
 
 
 def one_prediction(contender, split):

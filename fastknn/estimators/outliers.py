@@ -8,6 +8,7 @@ from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.queries import KNeighborsMixin
 from fastknn.runtime.arrays import Array
@@ -72,6 +73,8 @@ class LocalOutlierFactor(KNeighborsMixin, neighbors.LocalOutlierFactor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of the rows of `X`, dense or sparse, and score each. `y` is ignored."""
+        if is_signed(self.metric):
+            raise ValueError(f"A density needs distances from zero up, so not {self.metric!r}")
         with self._all_or_nothing():
             super().fit(X)
             _check_known(self._distances_fit_X_)

@@ -113,7 +113,9 @@ def _read(keys: Any, owner: str, ordered: bool, order: dict[Any, int] | None) ->
         )
     kind = _KINDS[values.dtype.kind] + " with a time zone" * zoned
     if values.dtype.kind in "biu":
-        values = values.astype(np.int64 if values.max(initial=0) < 2**63 else object, copy=False)
+        values = values.astype(
+            np.int64 if int(values.max(initial=0)) < 2**63 else object, copy=False
+        )
     return _Keys(values.astype(object) if kind == "text" else values, picks, kind)
 
 

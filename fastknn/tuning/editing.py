@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from fastknn.core.metrics import resolve_metric
+from fastknn.core.rows import Rows, SparseRows, to_scipy
 from fastknn.estimators.backends.lookup import Lookup
 from fastknn.estimators.batches import distinct_queries, tied_batches
 from fastknn.estimators.copies import find_copy_groups, nearest_others_in, nearest_outside
 from fastknn.estimators.labels import encode_labels
 from fastknn.estimators.voting.weighting import check_option
 from fastknn.runtime.arrays import Array
-from fastknn.search.checks import check_count, checked_rows
+from fastknn.search.checks import as_rows, check_count, checked_rows
 from fastknn.search.index import Index
 from fastknn.search.request import Request
 
@@ -29,7 +32,7 @@ def edit(
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, n_columns)
+    X : array-like or sparse matrix of shape (n_rows, n_columns)
     y : array-like of shape (n_rows,)
         Class labels.
     n_neighbors : int, default=3
@@ -112,7 +115,7 @@ def condense(
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, n_columns)
+    X : array-like or sparse matrix of shape (n_rows, n_columns)
     y : array-like of shape (n_rows,)
         Class labels.
     metric, metric_params, n_jobs
@@ -128,7 +131,11 @@ def condense(
     >>> condense([[0], [1], [2], [10], [11], [12]], list("aaabbb"))
     array([1, 4])
     """
-    rows = checked_rows(X, "X", n_jobs, copy=False)
+    rows = as_rows(X, "X", allow_nan=metric == "nan_euclidean")
+    resolved = resolve_metric(metric, metric_params, rows.shape[1])
+    if resolved.is_signed:
+        raise ValueError(f"condense needs each row to be nearest to itself, so not {metric!r}")
+    rows = checked_rows(rows, "X", n_jobs, False, resolved)
     classes = _class_numbers(y, len(rows))
     kept = np.zeros(len(rows), bool)
     nearest, nearest_distance = np.zeros(len(rows), np.intp), np.full(len(rows), np.inf)
@@ -138,6 +145,7 @@ def condense(
         kept[added] = True
         index = Index(rows[added], metric, metric_params, n_jobs=n_jobs)
         distances, places = (found[:, 0] for found in index.query(rows, 1))
+        distances = np.nan_to_num(distances, nan=np.finfo(float).max)  # Such rows come last.
         closer = (distances < nearest_distance) | (
             (distances == nearest_distance) & (added[places] < nearest)
         )
@@ -160,13 +168,20 @@ def _least_of_each(groups: Array, values: Array) -> Array:
     return order[np.unique(groups[order], return_index=True)[1]]
 
 
-def _most_central(rows: Array, groups: Array) -> Array:
+def _most_central(rows: Rows, groups: Array) -> Array:
     """The place of the row that is nearest to its group's mean, for each group.
 
     Such a row splits its group. The row nearest to the class border can take one round a row.
     """
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if isinstance(rows, SparseRows):  # |x - mean|², less the |mean|² that a group shares.
+        matrix = sparse.csr_array(to_scipy(rows), dtype=np.float64)
+        means = sparse.csr_array((1 / sizes[groups], (groups, np.arange(len(rows))))) @ matrix
+        owners = rows.row_of_each_value()
+        centres = means[groups[owners], matrix.indices] if rows.size else 0
+        terms = matrix.data * (matrix.data - 2 * centres)
+        return _least_of_each(groups, np.bincount(owners, terms, len(rows)))
     offsets = np.zeros(len(rows))
-    for column in rows.T:
+    for column in map(np.nan_to_num, rows.T):
         offsets += (column - (np.bincount(groups, column) / sizes)[groups]) ** 2
     return _least_of_each(groups, offsets)

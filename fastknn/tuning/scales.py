@@ -72,7 +72,8 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
     cv : int, splitter or iterable of splits, default=None
         None is leave-one-out for a neighbours estimator on up to `max_test_rows` rows. Otherwise
         it takes shuffled fifths of the rows in turn, until `max_test_rows` are tested. Copies of
-        a tested row are left out with it, and always call for the fifths.
+        a tested row are left out with it, and always call for the fifths. If `fit` gets `groups`,
+        None is `GroupKFold`, of up to five folds.
     random_state : int, RandomState, Generator or None, default=0
     verbose : bool, default=False
         Whether to show a progress bar.

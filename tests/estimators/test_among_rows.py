@@ -155,7 +155,7 @@ def test_radius_predictions():
         (fastknn.RadiusNeighborsClassifier(2), LABELS),
     ]:
         expected = clone(model).fit(X[MASK], targets[MASK]).predict(Q)
-        among = Same(1 * MASK, [1] * len(Q))
+        among = Same(MASK, np.ones(len(Q), bool))
         assert_allclose(model.fit(X, targets).predict(Q, among=among), expected)
 
 

@@ -102,6 +102,7 @@ def test_older_pickles_held_rows_without_an_index(kind):
     [
         KNeighborsClassifier(weights="distance"),
         KNeighborsRegressor(weights="gaussian"),
+        fastknn.LocalOutlierFactor(),
         fastknn.RadiusNeighborsRegressor(weights="distance"),
         KNeighborsRegressorCV(weights=["uniform", "distance"]),
     ],
@@ -137,3 +138,16 @@ def test_bad_sparse_input():
     with pytest.warns(UserWarning, match="cannot use kd_tree"):
         model.set_params(algorithm="kd_tree").fit(rows)
     assert pickle.loads(pickle.dumps(model)).kneighbors(rows[:1])[1][0, 0] == 0
+
+
+@each_kind
+def test_editing_and_condensing(settings, rows, distances):
+    labels = np.arange(230) % 3
+    assert len(fastknn.edit(rows, labels, **settings)) < 230
+    if settings.get("metric") == "inner_product":
+        with pytest.raises(ValueError, match="nearest to itself"):
+            fastknn.condense(rows, labels, **settings)
+        return
+    kept = fastknn.condense(rows, labels, **settings)
+    model = KNeighborsClassifier(1, **settings).fit(rows[kept], labels[kept])
+    assert ((model.predict(rows) == labels) | (model.kneighbors(rows)[0][:, 0] == 0)).all()

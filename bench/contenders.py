@@ -68,7 +68,9 @@ class Nanoflann:
 
 class Flannrust:
     def __init__(self, contender, X, metric):
-        self.tree = contender.library.KDTree(X, metric="l1" if metric == "manhattan" else "l2", threads=THREADS)
+        self.tree = contender.library.KDTree(
+            X, metric="l1" if metric == "manhattan" else "l2", threads=THREADS
+        )
 
     def nearest(self, Q, k):
         return self.tree.query(Q, k, workers=min(THREADS, len(Q)))

@@ -7,13 +7,14 @@ import re
 from pathlib import Path
 
 from bench import table_report
-from bench.contenders import CONTENDERS
 from bench.workloads import GROUPS, WORKLOADS
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 # The workloads that the page lists. Variants of them, and the other groups, are in the data file.
-LISTED = re.compile(r"(exact|cliff|start|approximate)/|row/.*-query|other/(among-|[^-]*$)|tables/.*-")
+LISTED = re.compile(
+    r"(exact|cliff|start|approximate)/|row/.*-query|other/(among-|[^-]*$)|tables/.*-"
+)
 HEADER = ["Workload", "Rows x columns", "fastknn", "Against", "Figure", "Value", "Target", "Met"]
 
 
@@ -108,7 +109,9 @@ def figure(target, reading):
 def write_readings(results, path):
     """Every figure of the run, with the times behind it."""
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([HEADER, *target_rows(results, readings(results))])
+        csv.writer(file, lineterminator="\n").writerows(
+            [HEADER, *target_rows(results, readings(results))]
+        )
 
 
 def raw_tables(results):
@@ -156,7 +159,9 @@ def document(results, machine):
     records = [record for entries in results.values() for record in finished(entries).values()]
     versions = {f"{r['package']} {r['version']}" for r in records if r["package"] != "fastknn"}
     cpu, entries = machine["cpu"], list(readings(results))
-    lost = sorted((e for e in entries if e[1].speed_up and e[2].value < 1), key=lambda e: e[2].value)
+    lost = sorted(
+        (e for e in entries if e[1].speed_up and e[2].value < 1), key=lambda e: e[2].value
+    )
     parts = [
         f"Measured on {cpu.get('brand_raw', machine['machine'])}, {cpu.get('count')} cores, "
         f"{machine['system']}, Python {machine['python_version']}. "

@@ -130,7 +130,12 @@ for name in ("digits", "cities", "letter", "fashion_mnist"):
     add(f"row/{name}-query", data, jobs | run(search.one_query, SKLEARN[1]), faster(1))
     add(f"row/{name}-predict", data, run(search.one_prediction, "fastknn", SKLEARN[1]), faster(10))
 
-add("row/letter-changing-k", of("letter", queries=200), run(search.changing_k), figure("time over one k's", most=1.1))
+add(
+    "row/letter-changing-k",
+    of("letter", queries=200),
+    run(search.changing_k),
+    figure("time over one k's", most=1.1),
+)
 
 for name in ("timestamps", "sentinel-queries", "far-queries"):
     data = Data("uniform", 300_000, 2, 30_000, distortion=name)
@@ -154,7 +159,12 @@ add("threads/sift-dask", of("sift"), jobs, DASK_OVERHEAD)
 
 for name in ("gauss-1Mx3", "gauss-200kx16", "sift", "fashion_mnist"):
     jobs = run(search.nearest, "two-threads", "one-thread")
-    add(f"threads/{name}-fit", of(name, queries=50), jobs, faster(1.7, ["one-thread"], "fit", "two-threads"))
+    add(
+        f"threads/{name}-fit",
+        of(name, queries=50),
+        jobs,
+        faster(1.7, ["one-thread"], "fit", "two-threads"),
+    )
 
 for name, clusters in [("mixture", 128), ("sift", 512), ("fashion_mnist", 256)]:
     jobs = run(search.kmeans, "fastknn", "scikit-learn", "faiss", clusters=clusters)

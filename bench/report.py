@@ -1,4 +1,4 @@
-"""Write the results of docs/benchmarks.md, its charts and its data file, from the JSON of one or more runs."""
+"""Write the results of docs/benchmarks.md, with its charts and data, from the JSON of runs."""
 
 import argparse
 import csv

@@ -26,6 +26,10 @@ class CalibratedEffort(NamedTuple):
     effort: float
 
 
+def _short_queries(rows: Array) -> Array:
+    return np.flatnonzero(rows[:, -1] < 0)
+
+
 class Approximator:
     """Chooses among an engine's short cuts."""
 
@@ -42,9 +46,11 @@ class Approximator:
         if request.n_probe is not None:
             return self._probe(request, k, request.n_probe)
         assert request.recall is not None
+        if request.max_distance is not None:  # Most answers are short, and would be redone.
+            return None
         answer = self._for_recall(request, k, float(request.recall))
-        # With keys, the cells that were scanned may hold too few eligible rows.
-        if answer and request.among and len(short := np.flatnonzero(answer[1][:, -1] < 0)):
+        # Calibration counts no misses in a short answer, so each must be exact.
+        if answer and len(short := _short_queries(answer[1])):
             answer[0][short], answer[1][short] = self._exact.nearest(request.part(short), k)
         return answer
 
@@ -70,8 +76,7 @@ class Approximator:
                 self._shortcuts.with_probes(n_probe), self._source
             )
         distances, rows = self._by_probes[n_probe].nearest(request, k)
-        short = np.flatnonzero(rows[:, -1] < 0)
-        if len(short):
+        if request.max_distance is None and len(short := _short_queries(rows)):
             wider = n_probe + 1 + n_probe // 2
             distances[short], rows[short] = self._probe(request.part(short), k, wider)
         return distances, rows

@@ -29,21 +29,22 @@ class _Keys(NamedTuple):
     kind: str
 
 
-def key_ranks(row_keys: Any, query_keys: Any, ordered: bool) -> tuple[Array, Array | None, int]:
-    """The int32 ranks of the rows' keys and of the queries', and a number above the rows' ranks.
+class KeyRanks:
+    """The int32 `rows`' ranks, all below `count`, and the means to rank queries among them."""
 
-    A query's key that no row has gets that number; or if `ordered`, the rank of the next key up.
-    """
-    order = _category_order(row_keys) if ordered else None
-    rows = _read(row_keys, "row", ordered, order)
-    queries = None if query_keys is None else _read(query_keys, "query", ordered, order)
-    if queries and len(queries.values) and len(rows.values) and queries.kind != rows.kind:
-        raise TypeError(f"among has {rows.kind} as row keys, but {queries.kind} as query keys")
-    levels, row_ranks = _ranked(rows.values)
-    query_ranks = None
-    if queries:
-        query_ranks = frozen(_ranks_among(levels, queries.values, ordered)[queries.picks], np.int32)
-    return frozen(row_ranks[rows.picks], np.int32), query_ranks, len(levels)
+    def __init__(self, row_keys: Any, ordered: bool) -> None:
+        self._ordered = ordered
+        self._order = _category_order(row_keys) if ordered else None
+        values, picks, self._kind = _read(row_keys, "row", ordered, self._order)
+        self._levels, ranks = _ranked(values)
+        self.rows, self.count = frozen(ranks[picks], np.int32), len(self._levels)
+
+    def of_queries(self, query_keys: Any) -> Array:
+        """A key that no row has gets `count`; or if ordered, the rank of the next key up."""
+        values, picks, kind = _read(query_keys, "query", self._ordered, self._order)
+        if len(values) and self.count and kind != self._kind:
+            raise TypeError(f"among has {self._kind} as row keys, but {kind} as query keys")
+        return frozen(_ranks_among(self._levels, values, self._ordered)[picks], np.int32)
 
 
 def _ranked(values: Array) -> tuple[Array, Array]:
@@ -60,12 +61,22 @@ def _ranks_among(levels: Array, values: Array, ordered: bool) -> Array:
         return np.zeros(len(values), np.int32)
     if levels.dtype.kind != values.dtype.kind and "f" in (levels.dtype.kind, values.dtype.kind):
         levels, values = levels.astype(object), values.astype(object)  # Python compares exactly.
-    ranks = np.searchsorted(levels, values)
+    ranks = _count_below(levels, values)
     return (
         ranks
         if ordered
         else np.where(levels.take(ranks, mode="clip") == values, ranks, len(levels))
     )
+
+
+def _count_below(levels: Array, values: Array) -> Array:
+    if levels.dtype.kind not in "Mm" or levels.dtype == values.dtype:
+        return np.searchsorted(levels, values)
+    # Times are compared in the coarser unit, as the year 9999 overflows in nanoseconds.
+    if np.can_cast(values.dtype, levels.dtype):
+        return np.searchsorted(levels.astype(values.dtype), values)
+    floors = values.astype(levels.dtype)
+    return np.searchsorted(levels, floors + (floors != values))
 
 
 def _category_order(keys: Any) -> dict[Any, int] | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastknn.core.keys import BEFORE, OTHER, SAME
 from fastknn.runtime.arrays import Array
-from fastknn.search.key_ranks import key_ranks
+from fastknn.search.key_ranks import KeyRanks
 
 
 class Rule:
@@ -17,8 +17,13 @@ class Rule:
     relation: ClassVar[int]
 
     def __init__(self, row_keys: Any, query_keys: Any = None) -> None:
-        ranks = key_ranks(row_keys, query_keys, ordered=self.relation == BEFORE)
-        self.row_ranks, self.query_ranks, self.n_ranks = ranks
+        self._ranks = KeyRanks(row_keys, ordered=self.relation == BEFORE)
+        self.row_ranks, self.n_ranks = self._ranks.rows, self._ranks.count
+        self.query_ranks = None if query_keys is None else self._ranks.of_queries(query_keys)
+
+    def for_queries(self, query_keys: Any) -> Self:
+        """The same rule for other queries, without reading the rows' keys again."""
+        return self.replaced(query_ranks=self._ranks.of_queries(query_keys))
 
     def __repr__(self) -> str:
         queries = "" if self.query_ranks is None else f" and {len(self.query_ranks):,} queries"

@@ -60,7 +60,7 @@ class Selection:
         # An engine looks farther for rarer rows.
         filtering = whole * (1 + math.log2(size / eligible) / 3)
         gathering = eligible * measured_row_cycles(self._source)
-        if self._indexed is None and 2 * eligible <= size:
+        if self._indexed is None and self._n_alive and 2 * eligible <= size:
             rows = self._n_alive if self._rule else eligible
             saving = min(filtering, gathering) - min(
                 whole, COSTS.scan_queries + whole * eligible / size

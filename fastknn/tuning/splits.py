@@ -9,7 +9,7 @@ from sklearn.model_selection import LeaveOneGroupOut, check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastknn.runtime.arrays import Array
-from fastknn.search.key_ranks import key_ranks
+from fastknn.search.key_ranks import KeyRanks
 
 Split = tuple[Array, Array]  # Training rows and test rows.
 
@@ -45,7 +45,7 @@ def group_numbers(groups: Any, n_rows: int) -> Array:
     if np.shape(groups) != (n_rows,):
         raise ValueError(f"groups has shape {np.shape(groups)}, but X has {n_rows} rows")
     try:  # As ordered keys they may be floats, which scikit-learn's splitters take too.
-        ranks = key_ranks(groups if isinstance(groups, list) else np.asarray(groups), None, True)[0]
+        ranks = KeyRanks(groups if isinstance(groups, list) else np.asarray(groups), True).rows
     except (TypeError, ValueError) as error:
         raise ValueError(f"groups contains missing values or mixed types: {error}") from error
     return np.unique(ranks, return_inverse=True)[1]

@@ -228,3 +228,27 @@ def test_counts_of_whole_nodes_agree_with_measured_rows(kind, algorithm):
                 index.count_radius(rows[:60], radii), (distances <= radii[:, None]).sum(axis=1)
             )
     assert_array_equal(index.count_radius(None, np.inf), 1999)
+
+
+def test_an_empty_selection_under_a_slow_metric():
+    X = np.random.default_rng(0).random((3000, 64))
+    _, rows = Index(X, "minkowski", {"p": 2.5}).query(X, 1, among=[], partial=True)
+    assert (rows == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("rows", "queries", "expected"),
+    [
+        (("ns", "2020-01-01", "2021-01-01T12"), ("D", "9999-12-31", "2021-01-01"), [2, 1]),
+        (("D", "2020-01-01", "9999-12-31"), ("ns", "2020-01-01T01", "2020-01-01"), [1, 0]),
+    ],
+)
+def test_dates_in_different_units(rows, queries, expected):
+    rule = Before(*(np.array(dates, f"M8[{unit}]") for unit, *dates in (rows, queries)))
+    assert_array_equal(Index([[0], [1]]).count_radius([[0], [0]], 2, among=rule), expected)
+
+
+def test_a_rule_takes_new_queries():
+    index, tenants = Index([[0], [1], [2]]), Same(["a", "b", "c"])
+    for row, key in enumerate("abc"):
+        assert index.query([[0]], 1, among=tenants.for_queries([key]))[1] == row

@@ -167,3 +167,11 @@ def test_a_saved_index_keeps_its_calibration_and_its_later_cells(data, algorithm
     rows = loaded.query(Q[-40:], 10, recall=0.7)[1]
     assert_array_equal(rows, index.query(Q[-40:], 10, recall=0.7)[1])
     assert (rows != index.query(Q[-40:], 10)[1]).any()
+
+
+def test_a_recall_holds_within_a_distance(data):
+    X, Q = data[:2]
+    index = Index(X, algorithm="kmeans")
+    limit = np.median(index.query(Q, 1)[0])
+    exact = index.query(Q, 50, max_distance=limit)[1]
+    assert_array_equal(index.query(Q, 50, max_distance=limit, recall=0.9)[1], exact)

@@ -41,7 +41,7 @@ def show(name, model, train, test, rounds=4):
     print(f"  {name:<16} accuracy {accuracy:.3f}  {errors:3} errors  {seconds * 1000:8.1f} ms")
 
 
-print("The first run compiles fastknn's kernels, which later runs load from a cache.")
+print("From a checkout, the first run compiles kernels, which later runs load from a cache.")
 
 print("\nIris, repeated 100 times: 7,500 rows, 7,500 queries, k=8")
 X, y = load_iris(return_X_y=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.core.keys import ANY, KeyFilter, key_filter, may_pass
+from fastknn.core.keys import ANY, GREATEST, LANDING, LEAST, KeyFilter, key_filter, may_pass
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
 from fastknn.core.shortlist import Shortlist
 from fastknn.core.topk import NO_ROW, Lists, append, clear, full, keep_nearest
@@ -33,9 +33,9 @@ class Collector(Record):
     metric_params: Array1[np.float64]
     # Writes the distances from a query to the rows at start:stop of some ids.
     measure: Callable[["Collector", int, Array1[np.int32], int, int, Array1[np.float64]], None]
-    next_copy: Array1[
-        np.int32
-    ]  # Where engines hold only the lowest of equal rows: the next, or -1.
+    # Where engines hold only the lowest of equal rows: the next, or -1; and optional skips.
+    next_copy: Array1[np.int32]
+    copy_skips: Array2[np.int32]
     collect: Callable[["Collector", int, int, Array1[np.int32], int, bool], None]
     margins: Margins
     is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
@@ -155,8 +155,19 @@ def first_eligible(collector: Collector, query: int, row: int) -> int:
             )
         if eligible:
             break
-        row = item(next_copy, row) if len(next_copy) else -1
+        row = _past_ineligible(collector, query, row) if len(next_copy) else -1
     return row
+
+
+@subroutine
+def _past_ineligible(collector: Collector, query: int, row: int) -> int:
+    """The next copy of an ineligible row that is worth a look."""
+    skips = collector.copy_skips
+    if len(skips) and not may_pass(
+        keys_for(collector, query), item(skips, 4 * row + LEAST), item(skips, 4 * row + GREATEST)
+    ):
+        return item(skips, 4 * row + LANDING)
+    return item(collector.next_copy, row)
 
 
 @subroutine

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.runtime.arrays import Array
+from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item, put
 
 ANY, SAME, OTHER, BEFORE = range(4)  # The relations of an eligible row's key to the query's.
 NEVER = -1  # The key of a row that no query may report.
 _HIGHEST = 2**31 - 1
+# A line of `copy_skips`: the copy that a skip lands on, how many it passes, and their keys' bounds.
+LANDING, LENGTH, LEAST, GREATEST = range(4)
+NO_SKIPS = frozen(np.empty((0, 4), np.int32))
 
 
 class KeyFilter(NamedTuple):
@@ -75,6 +78,13 @@ class RowKeys(NamedTuple):
             bound_copies(next_copy, least, greatest)
         return least, greatest
 
+    def copy_skips(self, next_copy: Array) -> Array:
+        """Skips along the chains of equal rows, to pass n ineligible copies in log n steps."""
+        least, greatest = self.bounds(next_copy[:0])
+        skips = np.stack([next_copy, np.ones_like(next_copy), least, greatest], axis=1)
+        join_skips(skips)
+        return frozen(skips)
+
 
 @kernel
 def place_by_key(keys: Array, ends: Array, order: Array) -> None:
@@ -92,3 +102,17 @@ def bound_copies(next_copy: Array, least: Array, greatest: Array) -> None:
         if later >= 0:
             put(least, row, min(item(least, row), item(least, later)))
             put(greatest, row, max(item(greatest, row), item(greatest, later)))
+
+
+@kernel
+def join_skips(skips: Array) -> None:
+    """Where the next two skips are equally long, a row's own takes them in (Myers, 1983)."""
+    for row in range(len(skips) - 1, -1, -1):
+        first = skips[row, LANDING]
+        second = skips[first, LANDING] if first >= 0 else first
+        if second >= 0 and skips[first, LENGTH] == skips[second, LENGTH]:
+            for later in (first, second):
+                skips[row, LANDING] = skips[later, LANDING]
+                skips[row, LENGTH] += skips[later, LENGTH]
+                skips[row, LEAST] = min(skips[row, LEAST], skips[later, LEAST])
+                skips[row, GREATEST] = max(skips[row, GREATEST], skips[later, GREATEST])

@@ -14,6 +14,7 @@ import numpy as np
 from fastknn.core.bit_formulas import bit_measurer
 from fastknn.core.collector import Collector, collect_rows
 from fastknn.core.duplicates import NO_COPIES
+from fastknn.core.keys import NO_SKIPS
 from fastknn.core.margins import Margins
 from fastknn.core.metrics import Metric
 from fastknn.core.rows import (
@@ -59,11 +60,15 @@ class Fallback:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Dense rows, their metric, and the links between equal rows if engines skip those."""
+    """Rows, their metric, and the links between equal rows if engines skip those.
+
+    The rows are dense here. Subclasses hold the other forms.
+    """
 
     rows: Rows
     metric: Metric
     next_copy: Array = field(default_factory=lambda: NO_COPIES)
+    copy_skips: Array = field(default_factory=lambda: NO_SKIPS)
     fallback: Fallback = field(default_factory=Fallback, init=False)
 
     def collector(self, margins: Margins, lines: int, most_k: int) -> Collector:
@@ -73,6 +78,7 @@ class Source:
             width=self.rows.shape[1],
             metric_params=self.metric.formula_params,
             next_copy=self.next_copy,
+            copy_skips=self.copy_skips,
             collect=collect_rows,
             margins=margins,
             is_tight=self.metric.is_tight,

@@ -2,7 +2,8 @@
 
 `python -m bench.fit_costs` fits the costs to timings. They need only be right near a crossover,
 where the choice matters least, and they never change an exact answer. Each codec states the cost
-of its own tile.
+of its own tile. `scan_queries` is set above its fit, so that near ties on narrow rows go steadily
+to the tree.
 """
 
 import operator
@@ -54,7 +55,7 @@ COSTS = Work(
     assignment_cycles=1.3,
     projected_values=0.025,
     coded_values=1.8,
-    scan_queries=1_100,
+    scan_queries=2_500,
     routed_cells=77,
     visited_cell_values=0.82,
     tile_rows=0.54,

@@ -183,7 +183,7 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        settings = n_probe, recall, "Q", among, max_distance, partial
+        settings = n_probe, recall, "Q", among, max_distance, partial  # Keywords are slower.
         return find_nearest(
             self._rows, self._checked(Request(Q, self._n_jobs, None, None, *settings)), k
         )

@@ -13,13 +13,14 @@ from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.keys import ANY, NEVER, SAME, RowKeys
 from fastknn.core.rows import take
 from fastknn.core.source import Source
-from fastknn.engines.costs import COSTS, building_cycles
+from fastknn.engines.costs import COSTS, TYPICAL_K, building_cycles
 from fastknn.engines.engine import Engine, PrunesByKeys, SplitsByKeys
 from fastknn.engines.exhaustive import NO_STARTS, Exhaustive, measured_row_cycles
 from fastknn.runtime.arrays import Array
 from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, build_engine
 from fastknn.search.request import Request
+from fastknn.search.rules import Same
 
 _SKIP_CYCLES = 5  # For an engine to pass over a row that it then finds ineligible,
 _BOUND_CYCLES = 10  # and to take a row's key into the bounds that spare it that.
@@ -60,11 +61,14 @@ class Selection:
         # An engine looks farther for rarer rows.
         filtering = whole * (1 + math.log2(size / eligible) / 3)
         gathering = eligible * measured_row_cycles(self._source)
+        indexed = min(whole, COSTS.scan_queries + whole * eligible / size)
+        if isinstance(self._rule, Same) and len(self._source.next_copy):
+            # Skips pass few copies of mixed keys, and a group's engine measures each of its own.
+            filtering += TYPICAL_K * min(self._copies, TYPICAL_K * size / eligible) * _SKIP_CYCLES
+            indexed += gathering * self._copies / size
         if self._indexed is None and self._n_alive and 2 * eligible <= size:
             rows = self._n_alive if self._rule else eligible
-            saving = min(filtering, gathering) - min(
-                whole, COSTS.scan_queries + whole * eligible / size
-            )
+            saving = min(filtering, gathering) - indexed
             if self._queries * saving > building_cycles(rows, self._source.values_a_row()):
                 self._indexed = self._index(request.n_jobs)
         if self._indexed is not None:
@@ -101,10 +105,17 @@ class Selection:
 
     @functools.cached_property
     def _pruning(self) -> BatchRunner:
-        if not isinstance(self._engine, PrunesByKeys):
-            return self._filtering
-        bounds = self._keys.bounds(self._source.next_copy)
-        return BatchRunner(self._engine.pruned_by(*bounds), self._source)
+        engine, source = self._engine, self._source
+        if len(source.next_copy):
+            source = replace(source, copy_skips=self._keys.copy_skips(source.next_copy))
+        if isinstance(engine, PrunesByKeys):
+            return BatchRunner(engine.pruned_by(*self._keys.bounds(source.next_copy)), source)
+        return BatchRunner(engine, source)
+
+    @functools.cached_property
+    def _copies(self) -> float:
+        """How many rows each of the engine's stands for."""
+        return self._size / (self._size - np.count_nonzero(self._source.next_copy >= 0))
 
     def _alive_ids(self) -> Array:
         assert self._alive is not None

@@ -41,7 +41,7 @@ def test_a_singular_mahalanobis_ignores_what_it_gives_no_weight():
 @pytest.mark.parametrize(
     ("metric", "params", "message"),
     [
-        ("jaccard", None, "metric must be one of"),
+        ("canberra", None, "metric must be one of"),
         ("minkowski", {"p": 0.5}, "p must be a number from 1"),
         ("minkowski", {"w": [1, -1, 1, 1]}, "negative weights"),
         ("minkowski", {"w": [1, 1]}, r"w must have shape \(4,\)"),

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastknn import Before, Index, Other, Same
+from fastknn.core.keys import RowKeys
 from fastknn.search import selection
 
 RELATIONS = {Same: operator.eq, Other: operator.ne, Before: operator.lt}
@@ -252,3 +253,18 @@ def test_a_rule_takes_new_queries():
     index, tenants = Index([[0], [1], [2]]), Same(["a", "b", "c"])
     for row, key in enumerate("abc"):
         assert index.query([[0]], 1, among=tenants.for_queries([key]))[1] == row
+
+
+def test_skips_pass_a_long_run_of_copies_in_few_steps():
+    count = 10_000
+    next_copy = np.r_[1:count, -1].astype(np.int32)
+    skips = RowKeys.of(np.arange(count, dtype=np.int32), count, Before.relation).copy_skips(
+        next_copy
+    )
+    row, steps = 0, 0
+    while row >= 0:
+        landing, length, least, greatest = skips[row]
+        assert (least, greatest) == (row, row + length - 1)
+        assert landing == next_copy[greatest]
+        row, steps = landing, steps + 1
+    assert steps < 2 * np.log2(count)

@@ -52,7 +52,7 @@ def recall_in_small_batches(index, Q, k, recall):
 def test_small_batches_keep_the_recall_whatever_copies_the_rows_have(copies, noise):
     rng = np.random.default_rng(3)
     X, Q = np.tile(rng.normal(size=(20_000, 72)), (copies, 1)), rng.normal(size=(2000, 72))
-    index = Index(X + noise * rng.normal(size=X.shape))
+    index = Index(X + noise * rng.normal(size=X.shape), algorithm="kmeans")
     for k in (1, 5):
         assert 0.89 <= recall_in_small_batches(index, Q, k, 0.9) < 1
 

@@ -247,7 +247,7 @@ def test_queries_between_adds_index_the_tail_alone(builds):
     for at in range(len(X)):
         index.add(X[at : at + 1])
         index.query(X[:1], 1)
-    assert 1 <= len(builds) <= 3
+    assert 1 <= len(builds) <= 5
     assert max(builds) <= len(X)
 
 

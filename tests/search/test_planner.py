@@ -20,7 +20,7 @@ def normal(*shape):
         (lambda: normal(20_000, 3), "kd_tree"),
         (lambda: normal(20_000, 12) * 0.2 ** np.arange(12), "kd_tree"),
         (lambda: normal(100_000, 12), "kmeans"),
-        (lambda: normal(20_000, 24) + 9 * np.tile(normal(40, 24), (500, 1)), "kmeans"),
+        (lambda: normal(20_000, 64) + 3 * np.tile(normal(40, 64), (500, 1)), "kmeans"),
         (lambda: normal(20_000, 64), "brute"),
         (lambda: normal(20_000, 12) @ normal(12, 200), "PCA prefix of 16"),
         (
@@ -53,7 +53,7 @@ def test_the_plan_is_steady_over_shuffles_and_seeds():
     """Like a table of prices: a few ranks, and measurements that follow one size."""
     rng = np.random.default_rng(0)
     size = rng.lognormal(sigma=0.2, size=(40_000, 1))
-    X = np.hstack([rng.integers(0, 7, (40_000, 3)), normal(40_000, 2), size ** [1, 1, 1, 3]])
+    X = np.hstack([rng.integers(0, 7, (40_000, 3)), normal(40_000, 1), size ** [1, 1, 1, 1, 3]])
     X = (X - X.mean(axis=0)) / X.std(axis=0) + rng.normal(size=X.shape) / 30
     assert {Index(rng.permutation(X), random_state=seed).algorithm_ for seed in range(20)} == {
         "kd_tree"

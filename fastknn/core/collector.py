@@ -209,7 +209,7 @@ def prefetch_rows(collector: Collector, ids: Array, count: int) -> None:
 # Behind `offer` and `finish`.
 
 
-@helper
+@subroutine
 def _next_eligible(collector: Collector, query: int, row: int) -> int:
     next_copy = collector.next_copy
     if not len(next_copy):

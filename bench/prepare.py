@@ -142,8 +142,8 @@ def embed(texts, model="Xenova/all-MiniLM-L6-v2"):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def wordnet_minilm(folder):
-    """Embeddings of WordNet's definitions, and the numbers of their lexicographer files."""
+def wordnet_glosses(folder):
+    """WordNet's glosses, and the numbers of their lexicographer files."""
     share = unpack_debian(folder, "wordnet-base") / "share" / "wordnet"
     entries = [
         line.partition("|")
@@ -151,8 +151,13 @@ def wordnet_minilm(folder):
         for line in (share / f"data.{part}").read_text(encoding="utf-8").splitlines()
         if not line.startswith(" ")  # The licence.
     ]
-    definitions = [gloss.partition('; "')[0].strip() for _, _, gloss in entries]
-    return embed(definitions), [int(fields.split()[1]) for fields, _, _ in entries]
+    return [gloss for _, _, gloss in entries], [int(fields.split()[1]) for fields, _, _ in entries]
+
+
+def wordnet_minilm(folder):
+    """Embeddings of the definitions, which are the glosses without their examples."""
+    glosses, labels = wordnet_glosses(folder)
+    return embed([gloss.partition('; "')[0].strip() for gloss in glosses]), labels
 
 
 def fashion_mnist(folder):

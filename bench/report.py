@@ -13,7 +13,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 # The workloads that the page lists. Variants of them, and the other groups, are in the data file.
 LISTED = re.compile(
-    r"(exact|cliff|start|approximate)/|row/.*-query|other/(among-|[^-]*$)|tables/.*-"
+    r"(exact|cliff|approximate)/|start/(?!native)|row/.*-query|other/(among-|[^-]*$)|tables/.*-"
 )
 HEADER = ["Workload", "Rows x columns", "fastknn", "Against", "Figure", "Value", "Target", "Met"]
 

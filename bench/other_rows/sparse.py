@@ -11,7 +11,7 @@ from bench import oracle
 from bench.contenders import THREADS, Contender
 from bench.data import FEWEST_QUERIES, FEWEST_ROWS, Split
 from bench.other_rows import Rows, add_peers
-from bench.prepare import unpack_debian
+from bench.prepare import wordnet_glosses
 from bench.targets import faster, figure
 from bench.timing import figures, measure, measure_batch, measure_memory
 
@@ -34,15 +34,8 @@ def matrix(arrays):
 
 def glosses_tfidf(folder):
     """Words of the glosses of WordNet (Princeton University), and their lexicographer files."""
-    share = unpack_debian(folder, "wordnet-base") / "share" / "wordnet"
-    entries = [
-        line.partition("|")
-        for part in ("noun", "verb", "adj", "adv")
-        for line in (share / f"data.{part}").read_text(encoding="utf-8").splitlines()
-        if not line.startswith(" ")  # The licence.
-    ]
-    X = TfidfVectorizer(dtype=np.float32).fit_transform(gloss for _, _, gloss in entries)
-    return _shuffled(X, [int(fields.split()[1]) for fields, _, _ in entries])
+    glosses, labels = wordnet_glosses(folder)
+    return _shuffled(TfidfVectorizer(dtype=np.float32).fit_transform(glosses), labels)
 
 
 def names_3gram(folder):

@@ -69,6 +69,12 @@ PART_CYCLES = 45_000
 # and how much cheaper it is for an engine to pass over a row than to measure it.
 FILTER_GAIN = 64
 
+NEIGHBOUR_CYCLES = 100  # To keep and report one neighbour.
+SKIP_CYCLES = 5  # For an engine to pass over a row that it then finds ineligible,
+BOUND_CYCLES = 10  # and to take a row's key into the bounds that spare it that.
+# An exact query has too little to save if its price, or its counted work, is below these.
+LEAST_PRICED_FOR_RECALL, LEAST_COUNTED_FOR_RECALL = 10_000, 25_000
+
 
 def price(work: Work) -> float:
     return sum(map(operator.mul, work, COSTS))

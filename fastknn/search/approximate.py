@@ -7,6 +7,7 @@ import numpy as np
 
 from fastknn.core.rows import to_dense
 from fastknn.core.source import Source
+from fastknn.engines.costs import LEAST_COUNTED_FOR_RECALL
 from fastknn.engines.engine import Approximations, Searchable
 from fastknn.runtime.arrays import Array
 from fastknn.search.batches import BatchRunner
@@ -14,7 +15,6 @@ from fastknn.search.recall import calibrate, sample_size
 from fastknn.search.request import Answer, Request
 from fastknn.search.stream import QueryStream
 
-_LEAST_CYCLES = 25_000  # An exact query that takes fewer has too little to save.
 _OWN_SAMPLE_FROM = 1000  # A batch of this size is calibrated on its own queries.
 
 
@@ -117,4 +117,6 @@ class Approximator:
             return distances, cycles / exact_cycles
 
         exact, exact_cycles = measure(self._exact)
-        return calibrate(attempt, exact, recall) if exact_cycles >= _LEAST_CYCLES else None
+        return (
+            calibrate(attempt, exact, recall) if exact_cycles >= LEAST_COUNTED_FOR_RECALL else None
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
 from fastknn.core.keys import ANY
 from fastknn.core.source import Source
-from fastknn.engines.costs import TYPICAL_K
+from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import run_spans
@@ -18,7 +18,6 @@ from fastknn.search.request import Answer, Request
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
-_NEIGHBOUR_CYCLES = 100
 _UNRESTRICTED = np.empty(0, np.int64), np.empty(0, bool), np.empty(0)
 
 
@@ -42,7 +41,7 @@ class BatchRunner:
                 run_spans(
                     lambda span: self._search(request.part(span), k, distances[span], rows[span]),
                     count,
-                    self.engine.query_cycles() + _NEIGHBOUR_CYCLES * k,
+                    self.engine.query_cycles() + NEIGHBOUR_CYCLES * k,
                     request.n_jobs,
                     self.engine.largest_batch(k),
                 )
@@ -62,7 +61,7 @@ class BatchRunner:
         return np.concatenate([np.empty(0, np.int64), *(log.counts for log in logs)])
 
     def _radius_spans(self, search: Callable[[slice], Log], request: Request) -> list[Log]:
-        work = self.engine.query_cycles() + _NEIGHBOUR_CYCLES * TYPICAL_K
+        work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * TYPICAL_K
         longest = self.engine.largest_batch(_LEAST_K)
         return run_spans(search, len(request.queries), work, request.n_jobs, longest)
 

@@ -6,6 +6,7 @@ from fastknn.core.metrics import Metric
 from fastknn.core.rows import Rows
 from fastknn.core.source import plain_form, source_of
 from fastknn.core.space import has_space
+from fastknn.engines.costs import LEAST_PRICED_FOR_RECALL
 from fastknn.engines.exhaustive import Exhaustive
 from fastknn.runtime.arrays import Array
 from fastknn.search.approximate import Approximator, CalibratedEffort
@@ -14,7 +15,6 @@ from fastknn.search.planner import Settings, Structure, build_structure
 from fastknn.search.request import Answer, Request
 from fastknn.search.selection import Selection
 
-_LEAST_APPROXIMATED = 10_000  # A query of fewer cycles is not worth calibrating for.
 _LEAST_SHARE_APPROXIMATED = 1 / 8  # Rarer rows are gathered, and searched exactly, as quickly.
 _MOST_SELECTIONS = 2  # Each may hold another engine.
 
@@ -95,7 +95,7 @@ class Searcher:
 
     def _repays_recall(self, structure: Structure, k: int) -> bool:
         engine = structure.engine
-        is_slow = engine.is_scan and engine.query_cycles() > _LEAST_APPROXIMATED
+        is_slow = engine.is_scan and engine.query_cycles() > LEAST_PRICED_FOR_RECALL
         return is_slow and 8 * k < len(self.rows)
 
     def approximator(self, n_jobs: int | None) -> Approximator | None:

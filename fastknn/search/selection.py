@@ -13,7 +13,7 @@ from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.keys import ANY, NEVER, SAME, RowKeys
 from fastknn.core.rows import take
 from fastknn.core.source import Source
-from fastknn.engines.costs import COSTS, TYPICAL_K, building_cycles
+from fastknn.engines.costs import BOUND_CYCLES, COSTS, SKIP_CYCLES, TYPICAL_K, building_cycles
 from fastknn.engines.engine import Engine, PrunesByKeys, SplitsByKeys
 from fastknn.engines.exhaustive import NO_STARTS, Exhaustive, measured_row_cycles
 from fastknn.runtime.arrays import Array
@@ -21,9 +21,6 @@ from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, build_engine
 from fastknn.search.request import Request
 from fastknn.search.rules import Same
-
-_SKIP_CYCLES = 5  # For an engine to pass over a row that it then finds ineligible,
-_BOUND_CYCLES = 10  # and to take a row's key into the bounds that spare it that.
 
 
 class Selection:
@@ -64,7 +61,7 @@ class Selection:
         indexed = min(whole, COSTS.scan_queries + whole * eligible / size)
         if isinstance(self._rule, Same) and len(self._source.next_copy):
             # Skips pass few copies of mixed keys, and a group's engine measures each of its own.
-            filtering += TYPICAL_K * min(self._copies, TYPICAL_K * size / eligible) * _SKIP_CYCLES
+            filtering += TYPICAL_K * min(self._copies, TYPICAL_K * size / eligible) * SKIP_CYCLES
             indexed += gathering * self._copies / size
         if self._indexed is None and self._n_alive and 2 * eligible <= size:
             rows = self._n_alive if self._rule else eligible
@@ -77,7 +74,7 @@ class Selection:
             return BatchRunner(
                 Exhaustive.of(self._source, *self._gathered, eligible), self._every_copy
             ), request
-        if self._queries * (size - eligible) * _SKIP_CYCLES > size * _BOUND_CYCLES:
+        if self._queries * (size - eligible) * SKIP_CYCLES > size * BOUND_CYCLES:
             return self._pruning, request
         return self._filtering, request
 

@@ -9,6 +9,7 @@ import pytest
 
 import fastknn
 from fastknn.runtime import progress, threads
+from fastknn.search import planner
 
 X = np.random.default_rng(0).random((8000, 64))
 
@@ -19,6 +20,8 @@ def impatient(monkeypatch):
     monkeypatch.setattr(progress, "_DELAY", 0.01)
     monkeypatch.setattr(progress, "_INTERVAL", 0.002)
     monkeypatch.setattr(threads, "_SHOWN_WORK", threads._SHOWN_WORK / 20)
+    build = planner.build_engine  # A fit of these rows could end before the watcher looks.
+    monkeypatch.setattr(planner, "build_engine", lambda *args: time.sleep(0.3) or build(*args))
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])

@@ -182,8 +182,12 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
         return tally.run_step(function, tasks, threads)
     if min(threads, len(tasks)) <= 1:
         return [function(task) for task in tasks]
+    return _share(function, tasks, min(threads, len(tasks)))
+
+
+def _share(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
     job = _Job(function, tasks)
-    _pool.offer(job, min(threads, len(tasks)) - 1)
+    _pool.offer(job, threads - 1)
     return job.finish()
 
 
@@ -203,14 +207,18 @@ def run_spans(
 
 
 def divide(
-    count: int, work_each: float, n_jobs: int | None, longest: int | None = None
+    count: int,
+    work_each: float,
+    n_jobs: int | None,
+    longest: int | None = None,
+    most_threads: int = MOST_THREADS,
 ) -> tuple[list[slice], int]:
     """The spans of `run_spans`, and the threads that they repay."""
     if longest is None:
         longest = max(1, int(TASK_WORK / max(work_each, 1)))
     if TALLIES and threading.get_ident() in TALLIES:  # A bar moves only when a span ends.
         longest = min(longest, max(1, int(_SHOWN_WORK / max(work_each, 1))))
-    worth = min(count, int(count * work_each / _LEAST_WORK))
+    worth = min(count, most_threads, int(count * work_each / _LEAST_WORK))
     threads = min(thread_count(n_jobs), worth) if worth > 1 else 1
     parts = min(count, -(-count // (longest * threads)) * threads)
     return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)], threads

@@ -75,7 +75,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Data:
-    """How to make a split. What is left as None follows the method in docs/benchmarks.md."""
+    """How to make a split. What is left as None follows the method in bench/README.md."""
 
     source: str
     rows: int | None = None

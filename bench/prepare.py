@@ -4,7 +4,7 @@ Each set is cached as NAME.npz with the keys X and y: unscaled, in source order,
 A raw table is cached as raw_NAME.parquet. Its column `target` holds text for classes, or floats.
 Packages that only carry data are unpacked into a temporary folder, so root is not needed.
 Libraries are imported on use, because this script is what installs them.
-docs/benchmarks.md credits the makers of each set.
+bench/README.md credits the makers of each set.
 """
 
 import argparse

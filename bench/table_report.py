@@ -3,11 +3,13 @@
 from statistics import geometric_mean
 
 from bench.prepare import RAW_TABLES
+from bench.results import Result, duration, size
 
 
-def measured(results):
+def measured(done):
     """Our record and boosting's, for each raw table on which both finished."""
-    found = {name: results.get(f"tables/{name.removeprefix('raw_')}", {}) for name in RAW_TABLES}
+    names = [name.removeprefix("raw_") for name in RAW_TABLES]
+    found = {name: done.get(f"tables/{name}", {}) for name in names}
     return {
         name: (records["fastknn"], records["scikit-learn"])
         for name, records in found.items()
@@ -15,42 +17,33 @@ def measured(results):
     }
 
 
-def error_rows(tables):
-    header = ["Table", "Made by", "Error of plain kNN", "Of boosting", "Of fastknn"]
-    rows = [
-        [
-            name.removeprefix("raw_"),
-            RAW_TABLES[name][-1],
-            *(f"{error:.4f}" for error in (ours["plain error"], boosting["error"], ours["error"])),
-            *(f"{record['seconds']:.1f} s" for record in (boosting, ours)),
-        ]
-        for name, (ours, boosting) in tables.items()
-    ]
-    return header + ["Time of boosting", "Of fastknn"], rows
+def errors(ours, boosting):
+    return {
+        "plain kNN": ours["plain error"],
+        "boosting": boosting["error"],
+        "fastknn": ours["error"],
+    }
 
 
-def totals(tables):
-    """Each figure's name, value and limit. There are none unless every table was measured."""
-    if len(tables) < len(RAW_TABLES):
+def of_each(done):
+    for name, (ours, boosting) in measured(done).items():
+        times = size({"fastknn": ours}), duration(ours), f"scikit-learn {duration(boosting)}"
+        for who, error in errors(ours, boosting).items():
+            yield Result(f"tables/{name}", *times, f"error of {who}", error)
+
+
+def of_all(done):
+    """The figures of all tables together. There are none unless every table was measured."""
+    if len(pairs := measured(done).values()) < len(RAW_TABLES):
         return []
-    ours, boosting = zip(*tables.values(), strict=True)
-    over_plain = geometric_mean(record["error over plain kNN's"] for record in ours)
-    over_boosting = geometric_mean(a["error"] / b["error"] for a, b in tables.values())
-    time = sum(record["seconds"] for record in ours) / sum(record["seconds"] for record in boosting)
+    over_plain = geometric_mean(ours["error"] / ours["plain error"] for ours, _ in pairs)
+    over_boosting = geometric_mean(ours["error"] / theirs["error"] for ours, theirs in pairs)
+    ours, theirs = (sum(it["seconds"] for it in records) for records in zip(*pairs, strict=True))
     return [
-        ("Error over plain kNN's, geometric mean", over_plain, 0.60),
-        ("Error over boosting's, geometric mean", over_boosting, 0.92),
-        ("Total time over boosting's", time, 2),
+        Result("tables/all", "", "", "", what, value, f"<= {most:g}", value <= most)
+        for what, value, most in [
+            ("error over plain kNN's, geometric mean", over_plain, 0.60),
+            ("error over boosting's, geometric mean", over_boosting, 0.92),
+            ("total time over boosting's", ours / theirs, 2),
+        ]
     ]
-
-
-def target_rows(tables):
-    rows = [
-        [what, f"{value:.3f}", f"<= {most:g}", "yes" if value <= most else "**missed**"]
-        for what, value, most in totals(tables)
-    ]
-    return ["All raw tables", "Value", "Target", "Met"], rows
-
-
-def verdicts(results):
-    return [value <= most for _, value, most in totals(measured(results))]

@@ -1,5 +1,6 @@
-"""The examples that need no download, and the Python snippets of the README and the docs."""
+"""The examples that need no download, and the snippets, links and API reference of the docs."""
 
+import doctest
 import os
 import re
 import subprocess
@@ -10,12 +11,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fastknn
+from docs import make_api
+
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page.read_text(encoding="utf-8")
+    for folder in (ROOT, ROOT / "docs", ROOT / "bench")
+    for page in sorted(folder.glob("*.md"))
+}
 SNIPPETS = {
-    page.name: code
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if (code := "\n".join(SNIPPET.findall(page.read_text(encoding="utf-8"))))
+    page: code for page, text in PAGES.items() if (code := "\n".join(SNIPPET.findall(text)))
 }
 
 
@@ -77,3 +84,68 @@ def test_house_prices_on_a_table_of_our_own(run, tmp_path):
 def test_snippets_run_from_top_to_bottom(page, run, tmp_path):
     (tmp_path / "snippets.py").write_text(SNIPPETS[page], encoding="utf-8")
     run("snippets.py")
+
+
+def prose(text):
+    return re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(text):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(PAGES[page])):
+        name, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target.read_text(encoding="utf-8")), link
+
+
+def test_the_pages_that_the_code_names_exist():
+    for folder in ("fastknn", "bench", "examples"):
+        for path in (ROOT / folder).rglob("*.py"):
+            named = re.findall(r"\b(?:docs|bench)/[\w-]+\.md", path.read_text(encoding="utf-8"))
+            assert set(named) <= PAGES.keys(), path
+
+
+def test_the_api_reference_is_current():
+    assert PAGES["docs/api.md"] == make_api.render(), "run `python -m docs.make_api`"
+
+
+def test_an_undocumented_parameter_is_noticed():
+    def function(named, listed, forgotten):
+        """Uses `named`, and has not forgotten.
+
+        Parameters
+        ----------
+        listed : int
+        """
+
+    assert make_api.undocumented(function) == ["forgotten"]
+
+
+@pytest.mark.xfail(reason="Some methods of the estimators do not name all their parameters yet")
+def test_every_public_parameter_is_documented():
+    gaps = {
+        f"{name}.{key}": missing
+        for name, item in make_api.public_items().items()
+        for key, member in {"__init__": item, **make_api.members(item)}.items()
+        if callable(member) and make_api.is_ours(member)
+        if (missing := make_api.undocumented(member))
+    }
+    assert not gaps
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, item in make_api.public_items().items() if ">>>" in item.__doc__]
+)
+def test_examples_of_the_api_reference(name):
+    item = make_api.public_items()[name]
+    names = {"np": np, **{key: getattr(fastknn, key) for key in fastknn.__all__}}
+    names[item.__name__] = item
+    examples = doctest.DocTestParser().get_doctest(item.__doc__, names, name, None, None)
+    assert not doctest.DocTestRunner().run(examples).failed

@@ -217,6 +217,8 @@ class Index:
     ) -> tuple[Array, Array, Array]:
         """`query_radius` as the data, indices and indptr of a CSR matrix, which is faster.
 
+        `Q`, `radius`, `sort` and `among` are as in `query_radius`.
+
         Returns
         -------
         distances, rows, offsets : arrays
@@ -226,6 +228,8 @@ class Index:
 
     def count_radius(self, Q: Any, radius: Any, *, among: Any = None) -> Array:
         """Count the rows that `query_radius` would find, without storing them.
+
+        `Q`, `radius` and `among` are as in `query_radius`.
 
         Returns
         -------

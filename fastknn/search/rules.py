@@ -22,7 +22,7 @@ class Rule:
         self.query_ranks = None if query_keys is None else self._ranks.of_queries(query_keys)
 
     def for_queries(self, query_keys: Any) -> Self:
-        """The same rule for other queries, without reading the rows' keys again."""
+        """The same rule for other `query_keys`, without reading the rows' keys again."""
         return self.replaced(query_ranks=self._ranks.of_queries(query_keys))
 
     def __repr__(self) -> str:
@@ -67,7 +67,7 @@ _PARAMETERS = """
     Parameters
     ----------
     row_keys : array-like of shape (n_rows,)
-        {kinds}, with none missing.
+        {kinds}. None may be missing.
         One for each row number that was ever given out. They are copied.
     query_keys : array-like of shape (n_queries,), optional
         Keys of the same kind. They may be left out where the rows are their own queries.

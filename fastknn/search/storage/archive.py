@@ -1,6 +1,6 @@
 """The file that holds an index: a JSON header and aligned arrays, all with checksums.
 
-docs/growing-and-saving.md describes the format.
+docs/how-it-works.md describes the format.
 """
 
 import contextlib

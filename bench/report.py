@@ -94,10 +94,12 @@ def error_table(done):
 
 
 def scaling_table(results):
-    """A line for each figure, with its range over the workloads."""
+    """A line for each kind of gain from threads, with its range over the workloads."""
     kinds = {}
-    for result in (it for it in results if it.group == "scaling"):
-        kinds.setdefault(result.what, []).append(result)
+    for result in results:
+        if result.group == "scaling" or "two-threads" in result.what:
+            what = result.what.replace("speed-up of two-threads", "measured gain of 2 threads")
+            kinds.setdefault(what.removesuffix(" alone"), []).append(result)
     rows = [
         [what, span(members), min(members, key=lambda it: it.value).workload, met(members)]
         for what, members in kinds.items()

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from fastknn.tuning.scales import FeatureScaleSearch
     from fastknn.tuning.tables.encoder import TableEncoder
 
+__version__ = "0.2.0"
+
 # These need packages that are slow to import, such as scikit-learn, so each loads on first use.
 _LAZY = {
     "AutoKNeighborsClassifier": "tuning.auto.estimators",

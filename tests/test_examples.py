@@ -83,7 +83,9 @@ def test_house_prices_on_a_table_of_our_own(run, tmp_path):
 @pytest.mark.parametrize("page", SNIPPETS)
 def test_snippets_run_from_top_to_bottom(page, run, tmp_path):
     (tmp_path / "snippets.py").write_text(SNIPPETS[page], encoding="utf-8")
-    run("snippets.py")
+    output = run("snippets.py")
+    if page == "README.md":  # What its comments promise.
+        assert numbers_after("", output) == pytest.approx([0.95, 300], rel=0.005)
 
 
 def prose(text):

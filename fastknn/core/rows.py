@@ -1,17 +1,23 @@
 """The three forms of rows (a dense array, sparse rows, packed bits) and the ways between them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastknn.core.csr import gather_runs, set_bits
 from fastknn.runtime.arrays import Array, frozen, padded
 from fastknn.runtime.jit import helper, kernel
-from fastknn.runtime.simd.memory import item, put
-from fastknn.runtime.threads import run_spans
+from fastknn.runtime.simd.lanes import bits
+from fastknn.runtime.simd.memory import item, load16, put
+from fastknn.runtime.spans import run_by_offsets
+from fastknn.runtime.threads import Result, divide, run, run_spans
 
 _WORD_BITS = 64
-_PIECE_VALUES = 2**20  # Converted at once, so that temporary arrays stay small.
+# Swaps that reverse the bits of each byte of a word.
+_BYTE_MIRROR = (1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)
+_PIECE_BYTES = 2**22  # Converted at once, so that temporary arrays stay small.
 
 
 @dataclass(eq=False)
@@ -50,16 +56,28 @@ class SparseRows:
 
     def __getitem__(self, chosen: Any) -> "SparseRows":
         """A view of a span, or a copy of the rows that ids or a mask choose."""
-        if isinstance(chosen, slice) and chosen.step is None:
-            start, stop, _ = chosen.indices(len(self))
-            offsets, entries = self.offsets[start : max(start, stop) + 1], slice(None)
-        else:
-            starts, stops = self.offsets[:-1][chosen], self.offsets[1:][chosen]
-            offsets = np.concatenate([[0], np.cumsum(stops - starts)])
-            entries = np.repeat(starts - offsets[:-1], stops - starts) + np.arange(offsets[-1])
-        return SparseRows(
-            offsets, self.columns[entries], self.values[entries], self.width, self.as_matrix
-        )
+        if not isinstance(chosen, slice) or chosen.step is not None:
+            return self.take(chosen, 1)
+        start, stop, _ = chosen.indices(len(self))
+        offsets = self.offsets[start : max(start, stop) + 1]
+        return SparseRows(offsets, self.columns, self.values, self.width, self.as_matrix)
+
+    def take(self, chosen: Any, n_jobs: int | None) -> "SparseRows":
+        """A copy of the rows that ids, a mask or a slice choose."""
+        starts = np.ascontiguousarray(self.offsets[:-1][chosen])
+        offsets = np.zeros(len(starts) + 1, np.int64)
+        np.cumsum(self.offsets[1:][chosen] - starts, out=offsets[1:])
+        columns, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], self.dtype)
+        word = f"u{self.dtype.itemsize}"
+
+        def gather(span: slice) -> None:
+            for source, out, kind in (self.columns, columns, "u4"), (self.values, values, word):
+                gather_runs(
+                    frozen(source).view(kind), starts[span], offsets[span.start :], out.view(kind)
+                )
+
+        run_by_offsets(gather, offsets, 10, n_jobs)
+        return SparseRows(offsets, columns, values, self.width, self.as_matrix)
 
     def __setitem__(self, span: slice, rows: "SparseRows") -> None:
         """Write the rows that follow those already written. Views of those are not disturbed."""
@@ -109,16 +127,19 @@ class BitRows:
 Rows = Any  # One of the three forms. What a user gives and an index stores is dense or sparse.
 
 
-@kernel
-def is_canonical(offsets: Array, columns: Array) -> bool:
-    """Whether the rows lie in order within `columns`, and each one's columns ascend."""
-    good = 0 <= item(offsets, 0) <= item(offsets, len(offsets) - 1) <= len(columns)
-    for row in range(len(offsets) - 1):
-        good &= item(offsets, row) <= item(offsets, row + 1)
-    for row in range(len(offsets) - 1 if good else 0):
-        for at in range(item(offsets, row) + 1, item(offsets, row + 1)):
-            good &= item(columns, at - 1) < item(columns, at)
-    return good
+def joined(pieces: list[SparseRows], dtype: Any, n_jobs: int | None) -> SparseRows:
+    """A copy of the rows of all `pieces`."""
+    firsts = np.cumsum([0, *map(len, pieces)])
+    offsets = np.empty(firsts[-1] + 1, np.int64)
+    offsets[firsts] = np.cumsum([0, *(piece.size for piece in pieces)])
+    columns, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], dtype)
+    rows = SparseRows(offsets, columns, values, pieces[0].width, pieces[0].as_matrix)
+
+    def write(number: int) -> None:
+        rows[firsts[number] :] = pieces[number]
+
+    run(write, range(len(pieces)), divide(rows.size, 5, n_jobs)[1])
+    return rows
 
 
 def to_scipy(rows: SparseRows) -> Any:
@@ -147,7 +168,9 @@ def empty_like(rows: Rows, count: int, dtype: Any) -> Rows:
     )
 
 
-def take(rows: Rows, ids: Array) -> Rows:
+def take(rows: Rows, ids: Array, n_jobs: int | None = 1) -> Rows:
+    if isinstance(rows, SparseRows):
+        return rows.take(ids, n_jobs)
     return rows.take(ids, axis=0) if isinstance(rows, np.ndarray) else rows[ids]
 
 
@@ -158,14 +181,25 @@ def values_in(rows: Rows) -> Array:
 
 def rows_in_piece(rows: Rows) -> int:
     """How many dense or sparse rows to convert at once."""
-    return max(1, _PIECE_VALUES * len(rows) // max(rows.size, 1))
+    return max(1, _PIECE_BYTES * len(rows) // max(rows.size * rows.dtype.itemsize, 1))
 
 
-def to_dense(rows: Rows, dtype: Any) -> Array:
+def run_pieces(function: Callable[[slice], Result], rows: Rows, n_jobs: int | None) -> list[Result]:
+    """`function` of spans of dense or sparse rows, each few enough to convert at once."""
+    work = rows.size / max(len(rows), 1) * rows.dtype.itemsize
+    return run_spans(function, len(rows), work, n_jobs, rows_in_piece(rows))
+
+
+def to_dense(rows: Rows, dtype: Any, n_jobs: int | None = 1) -> Array:
     if type(rows) is not SparseRows:
         return np.ascontiguousarray(rows, dtype)
     dense = np.zeros(rows.shape, dtype)
-    dense[rows.row_of_each_value(), rows.columns[rows.stored]] = rows.values[rows.stored]
+
+    def fill(span: slice) -> None:
+        piece = rows[span].compact()
+        dense[span][piece.row_of_each_value(), piece.columns] = piece.values
+
+    run_pieces(fill, rows, n_jobs)
     return dense
 
 
@@ -179,6 +213,23 @@ def to_sparse(rows: Rows) -> SparseRows:
     return SparseRows(offsets, columns.astype(np.int32), values, rows.shape[1])
 
 
+@kernel
+def pack_bytes(flags: Array, words: Array) -> None:
+    """`numpy.packbits`, which holds the GIL."""
+    width = flags.shape[1]
+    for row in range(len(flags)):
+        for number in range(words.shape[1]):
+            first, word = row * width + _WORD_BITS * number, 0
+            length = min(_WORD_BITS, width - _WORD_BITS * number)
+            for place in range(0, length & -16, 16):
+                word |= bits(load16(flags, first + place) != 0) << place
+            for place in range(length & -16, length):
+                word |= (item(flags, first + place) != 0) << place
+            for shift, mask in _BYTE_MIRROR:
+                word = (word & mask) << shift | (word >> shift) & mask
+            put(words, row * words.shape[1] + number, word)
+
+
 def to_bits(rows: Rows, n_jobs: int | None = 1) -> BitRows:
     """A bit for each value of dense or sparse rows, which is set unless the value is zero."""
     octets = _zero_octets(*rows.shape)
@@ -186,14 +237,12 @@ def to_bits(rows: Rows, n_jobs: int | None = 1) -> BitRows:
     def pack_span(span: slice) -> None:
         piece = rows[span]
         if isinstance(piece, SparseRows):
-            columns = piece.columns[piece.stored]
-            places = piece.row_of_each_value() * octets.shape[1] + (columns >> 3)
-            np.add.at(octets[span].reshape(-1), places, (128 >> (columns & 7)).astype(np.uint8))
+            set_bits(frozen(piece.offsets), frozen(piece.columns), octets[span])
         else:
-            packed = np.packbits(piece if piece.itemsize == 1 else piece != 0, axis=1)
-            octets[span, : packed.shape[1]] = packed
+            flags = piece if piece.itemsize == 1 else piece != 0
+            pack_bytes(frozen(flags).view(np.uint8), octets[span].view(np.int64))
 
-    run_spans(pack_span, len(rows), rows.size / max(len(rows), 1), n_jobs, rows_in_piece(rows))
+    run_pieces(pack_span, rows, n_jobs)
     return BitRows(octets.view(np.uint64), rows.shape[1])
 
 
@@ -211,15 +260,17 @@ def _zero_octets(count: int, n_bits: int) -> Array:
     return np.zeros((count, padded(n_bits, _WORD_BITS) // 8), np.uint8)
 
 
-def is_binary(rows: Rows) -> bool:
+def is_binary(rows: Rows, n_jobs: int | None = 1) -> bool:
     """Whether dense or sparse rows hold only zeros and ones."""
-    if rows.dtype == bool:
-        return True
-    length = rows_in_piece(rows)
-    pieces = (values_in(rows[start : start + length]) for start in range(0, len(rows), length))
-    if rows.dtype.kind == "u":
-        return all(piece.max(initial=0) <= 1 for piece in pieces)
-    return all(((piece == 0) | (piece == 1)).all() for piece in pieces)
+
+    def holds(span: slice) -> bool:
+        values = values_in(rows[span])
+        if rows.dtype.kind == "u":
+            return bool(values.max(initial=0) <= 1)
+        return bool(((values == 0) | (values == 1)).all())
+
+    # Most other rows show it at once.
+    return rows.dtype == bool or (holds(slice(16)) and all(run_pieces(holds, rows, n_jobs)))
 
 
 @helper

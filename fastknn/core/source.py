@@ -6,7 +6,7 @@ Every form of the same values gives the same bits, so rows are searched in which
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from fastknn.core.rows import (
     SparseRows,
     from_packed,
     is_binary,
+    run_pieces,
     to_bits,
     to_dense,
     to_sparse,
@@ -35,6 +36,7 @@ from fastknn.core.values import all_measurable
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item, prefetch, put, values_of
+from fastknn.runtime.spans import converted
 
 _PREFETCHED_BYTES = 8192
 # Sparse rows are searched densely, or as bits, if that takes up to about so many times the memory.
@@ -150,12 +152,15 @@ def source_of(rows: Rows, metric: Metric, next_copy: Array = NO_COPIES) -> Sourc
     return kind(rows, metric, next_copy)
 
 
-def plain_form(rows: Rows, metric: Metric) -> Rows:
+def plain_form(rows: Rows, metric: Metric, n_jobs: int | None = 1) -> Rows:
     """Stored rows as kernels can measure them, with the least conversion."""
     if metric.n_bits:
         return from_packed(rows, metric.n_bits)
     if isinstance(rows, SparseRows):
-        return rows if rows.dtype.kind == "f" else rows.compact(_least_float(rows))
+        if rows.dtype.kind == "f":
+            return rows
+        rows = rows.compact()
+        return replace(rows, values=converted(rows.values, _least_float(rows, n_jobs), n_jobs))
     return rows.view(np.uint8) if rows.dtype == bool else rows
 
 
@@ -166,21 +171,25 @@ def fastest_form(rows: Rows, metric: Metric, n_jobs: int | None) -> Rows:
     room = math.inf  # For one row, in bytes.
     if isinstance(rows, SparseRows):
         room = _MOST_GROWTH * (_SPARSE_ROW_BYTES + 8 * rows.size / len(rows))
-    if metric.bit_formula and rows.shape[1] / 8 <= room and _has_bit_form(rows, metric):
+    if metric.bit_formula and rows.shape[1] / 8 <= room and _has_bit_form(rows, metric, n_jobs):
         return to_bits(rows, n_jobs)
     if isinstance(rows, SparseRows) and 4 * rows.width <= room:
-        return to_dense(rows, _least_float(rows))
-    return plain_form(rows, metric)
+        return to_dense(rows, _least_float(rows, n_jobs), n_jobs)
+    return plain_form(rows, metric, n_jobs)
 
 
-def _has_bit_form(rows: Rows, metric: Metric) -> bool:
-    return bool(metric.n_bits) or metric.ignores_sizes or is_binary(rows)
+def _has_bit_form(rows: Rows, metric: Metric, n_jobs: int | None = 1) -> bool:
+    return bool(metric.n_bits) or metric.ignores_sizes or is_binary(rows, n_jobs)
 
 
-def _least_float(rows: SparseRows) -> type:
-    values = values_in(rows)
-    with np.errstate(over="ignore"):
-        return np.float32 if (values.astype(np.float32) == values).all() else np.float64
+def _least_float(rows: SparseRows, n_jobs: int | None) -> type:
+    def fits(span: slice) -> bool:
+        values = values_in(rows[span])
+        with np.errstate(over="ignore"):
+            return bool((values.astype(np.float32) == values).all())
+
+    is_exact = np.can_cast(rows.dtype, np.float32) or all(run_pieces(fits, rows, n_jobs))
+    return np.float32 if is_exact else np.float64
 
 
 @functools.cache

@@ -168,9 +168,20 @@ def sparse_rows(metric: str, dtype: str) -> None:
     _search(X[np.arange(400) % 10], metric=metric)
 
 
+@common(dtype=["int32", "int64"])
+def many_sparse_rows(dtype: str) -> None:
+    """They are sorted by size in pieces. SciPy has two types of index."""
+    X = sparse.identity(40_000, format="csr")
+    X.indices, X.indptr = X.indices.astype(dtype), X.indptr.astype(dtype)
+    Index(X)
+
+
 @common(metric=["hamming", "jaccard"])
-def packed_bits(metric: str) -> None:
+def bits(metric: str) -> None:
     _search(_rows(400, 16, "uint8", top=256), metric=metric, metric_params={"n_bits": 128})
+    flags = _rows(400, 128) < 10
+    for X in (flags, sparse.csr_array(flags)):
+        Index(X, metric).query(X, 5)
 
 
 @common(weights=WEIGHTS, weighted_rows=[False, True], ties=["first", "share"])

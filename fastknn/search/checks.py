@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy import ma  # Not on first use, which a fork could interrupt.
 
+from fastknn.core.csr import is_canonical
 from fastknn.core.metrics import Metric
-from fastknn.core.rows import Rows, SparseRows, empty_like, is_canonical
+from fastknn.core.rows import Rows, SparseRows, joined
 from fastknn.core.values import check_values
 from fastknn.runtime.arrays import Array, frozen
+from fastknn.runtime.spans import converted, run_by_offsets
 from fastknn.runtime.threads import run_spans
 from fastknn.search.frames import ColumnNames, check_column_names, is_frame, raise_for_bad_column
 
@@ -88,35 +90,48 @@ def as_rows(
     width: int | None = None,
     columns: ColumnNames | None = None,
     allow_nan: bool = False,
+    n_jobs: int | None = 1,
 ) -> Rows:
     """`as_matrix`, but any SciPy sparse format becomes `SparseRows`."""
     if type(values) is np.ndarray or not (hasattr(values, "tocsr") or type(values) is SparseRows):
         return as_matrix(values, name, width, columns, allow_nan)
     _check_shape(values.shape, name, width)
-    return values if type(values) is SparseRows else from_scipy(values, name)
+    return values if type(values) is SparseRows else from_scipy(values, name, n_jobs)
 
 
-def from_scipy(matrix: Any, name: str) -> SparseRows:
+def from_scipy(matrix: Any, name: str, n_jobs: int | None) -> SparseRows:
     """A 2-D sparse matrix in canonical form. It is copied only if need be, and never changed."""
     if matrix.dtype.kind not in "fiub":
         raise ValueError(f"{name} must hold real numbers, not {matrix.dtype}")
     if matrix.shape[1] > MOST_SPARSE_COLUMNS:
         raise ValueError(f"{name} has {matrix.shape[1]} columns, over {MOST_SPARSE_COLUMNS}")
     csr = matrix.tocsr()
-    columns = csr.indices[: csr.indptr[-1]]
-    if len(columns) and not 0 <= columns.min() <= columns.max() < csr.shape[1]:
-        raise ValueError(f"{name} is a sparse matrix with indices outside its shape")
+    offsets, width = converted(csr.indptr, np.int64, n_jobs), csr.shape[1]
+    columns, values = frozen(csr.indices), csr.data
+    dtype, as_matrix = stored_dtype(csr.dtype), type(csr).__name__.endswith("matrix")
+
     # SciPy remembers whether a matrix is canonical, also after its arrays have been edited.
-    if (
-        not is_canonical(csr.indptr.astype(np.int64), columns.astype(np.int32, copy=False))
-        or not csr.data.all()
-    ):
-        csr = type(csr)((csr.data, csr.indices, csr.indptr), csr.shape, copy=True)
-        csr.sum_duplicates()
-        csr.eliminate_zeros()
-    values = np.ascontiguousarray(csr.data, stored_dtype(csr.dtype))
-    offsets, columns = csr.indptr.astype(np.int64), np.ascontiguousarray(csr.indices, np.int32)
-    return SparseRows(offsets, columns, values, csr.shape[1], type(csr).__name__.endswith("matrix"))
+    def is_ready(span: slice) -> bool:
+        ends = frozen(offsets[span.start : span.stop + 1])
+        return is_canonical(ends, columns, width) and values[ends[0] : ends[-1]].all()
+
+    def mended(span: slice) -> SparseRows:
+        piece = SparseRows(offsets, columns, values, width)[span].compact()
+        piece = type(csr)((piece.values, piece.columns, piece.offsets), piece.shape, copy=True)
+        if piece.nnz and not 0 <= piece.indices.min() <= piece.indices.max() < width:
+            raise ValueError(f"{name} is a sparse matrix with indices outside its shape")
+        piece.sum_duplicates()
+        piece.eliminate_zeros()
+        return SparseRows(
+            piece.indptr.astype(np.int64), piece.indices, piece.data, width, as_matrix
+        )
+
+    if all(run_spans(is_ready, len(offsets) - 1, 3 * len(columns) / len(offsets), n_jobs)):
+        columns, values = converted(csr.indices, np.int32, n_jobs), converted(values, dtype, n_jobs)
+        return SparseRows(offsets, columns, values, width, as_matrix)
+    if offsets[0] < 0 or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(f"{name} is a sparse matrix whose indptr does not ascend")
+    return joined(run_by_offsets(mended, offsets, 50, n_jobs), dtype, n_jobs)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -140,10 +155,12 @@ def checked_rows(
         raise ValueError(f"{name} has shape {matrix.shape}, but needs 1 to {MOST_COLUMNS} columns")
     dtype = stored_dtype(matrix.dtype)
     if isinstance(matrix, SparseRows):
-        check(matrix, name)
-        sparse = empty_like(matrix, count, dtype)
-        sparse[:] = matrix
-        return sparse
+
+        def checked(span: slice) -> SparseRows:
+            check(piece := matrix[span], name)
+            return piece
+
+        return joined(run_by_offsets(checked, matrix.offsets, 3, n_jobs), dtype, n_jobs)
     copy = copy or dtype != matrix.dtype or not matrix.flags.c_contiguous
     rows = np.empty(matrix.shape, dtype) if copy else matrix
 

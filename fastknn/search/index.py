@@ -94,7 +94,7 @@ class Index:
         settings = checked_settings(algorithm, n_clusters, random_state)
         self.n_jobs = n_jobs
         self._columns = column_names(X)
-        matrix = as_rows(X, "X", allow_nan=metric == "nan_euclidean")
+        matrix = as_rows(X, "X", allow_nan=metric == "nan_euclidean", n_jobs=self._n_jobs)
         resolved = resolve_metric(metric, metric_params, matrix.shape[1])
         resolved.check_form(matrix, "X")
         rows = checked_rows(matrix, "X", self._n_jobs, metric=resolved)
@@ -323,7 +323,7 @@ class Index:
 
     def _as_rows(self, X: Any, name: str) -> Rows:
         rows = self._rows
-        return as_rows(X, name, rows.width, self._columns, rows.metric.allows_nan)
+        return as_rows(X, name, rows.width, self._columns, rows.metric.allows_nan, self._n_jobs)
 
     def _checked(self, request: Request) -> Request:
         queries = request.queries

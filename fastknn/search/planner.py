@@ -72,11 +72,13 @@ def build_engine(
 ) -> tuple[Array, Engine]:
     """The links between equal rows, and the engine, for rows in the form that is searched."""
     rng = np.random.default_rng(settings.seed)
-    find = find_sparse_duplicates if isinstance(rows, SparseRows) else find_duplicates
-    next_copy = find(rows, rng)
+    if isinstance(rows, SparseRows):
+        next_copy = find_sparse_duplicates(rows, rng, n_jobs)
+    else:
+        next_copy = find_duplicates(rows, rng)
     if len(next_copy):
         lowest = lowest_copies(next_copy)
-        rows = take(rows, lowest)
+        rows = take(rows, lowest, n_jobs)
     plan = _plan(BuildTask(rows, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
     engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(rows, metric))
     return next_copy, engine.renumbered(lowest) if len(next_copy) else engine

@@ -69,7 +69,7 @@ class BitsWorkspace:
     def __init__(self, engine: BitsEngine, source: Source, n_queries: int, most_k: int) -> None:
         planes, n_bits = engine.planes, source.rows.n_bits
         self.collector = source.collector(Margins(), n_queries, most_k)
-        self._sizes = np.empty(n_queries, np.int64)
+        self._sizes = np.empty(n_queries, np.int32)
         self._order = np.arange(n_queries)
         self._room = 0  # For so many offsets.
         slots = min(max(most_k // 2, 8), 64)

@@ -4,16 +4,19 @@ import math
 
 import numpy as np
 
-from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, shift_down, shift_up, xor
+from fastknn.engines.bits.logic import BLOCK_ROWS, PLANE_WORDS, filled, shift_down, shift_up, xor
 from fastknn.runtime.arrays import Array, Array1, Array2, aligned
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import bit_count
-from fastknn.runtime.simd.memory import item, load8, put, store
+from fastknn.runtime.simd.memory import item, load8, prefetch, put, store
+from fastknn.runtime.sorting import sort_by_keys
 from fastknn.runtime.threads import run_spans
 
 PARTS = 8  # Of a block: 64 rows each, which take one byte of every word of a plane.
 _SAMPLE = 255
+_WORDS_AT_ONCE = 8  # Of a row: a cache line.
+_LEAD = 24  # Rows that are fetched while one is copied.
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
@@ -66,43 +69,68 @@ def _transpose(out: Array, start: int) -> None:
         mask ^= mask << half
 
 
+@helper
+def _describe_block(planes: Planes, block: int, order: Array, sizes: Array) -> None:
+    """Fill in the ids and sizes of a block of the rows in `order`."""
+    lowest = item(order, 0)
+    for place in range(BLOCK_ROWS):
+        row = item(order, min(place, len(order) - 1))
+        put(planes.ids, block * BLOCK_ROWS + place, row if place < len(order) else -1)
+        lowest = min(lowest, row)
+    put(planes.lowest_ids, block, lowest)
+    for part in range(PARTS + 1):
+        row = item(order, min(part * (BLOCK_ROWS // PARTS), len(order) - 1))
+        put(planes.sizes, block * (PARTS + 1) + part, item(sizes, row))
+
+
 @kernel
-def write_planes(words: Array, flips: Array, ids: Array, out: Array) -> None:
-    """Fill a line of `out` for each of `ids`. Place p becomes bit p // 8 of word p % 8."""
-    width = len(flips)
-    for block in range(len(ids)):
-        for j in range(width):
-            start = block * out.shape[1] + j * BLOCK_ROWS
+def write_planes(
+    planes: Planes, first: int, starts: Array, words: Array, order: Array, sizes: Array
+) -> None:
+    """Fill blocks from `first`, with the rows from each of `starts` in `order`.
+
+    Place p becomes bit p // 8 of word p % 8.
+    """
+    flips, out, width = planes.flips, planes.words, len(planes.flips)
+    for number in range(len(starts)):
+        rows = order[item(starts, number) : item(starts, number) + BLOCK_ROWS]
+        _describe_block(planes, first + number, rows, sizes)
+        start = (first + number) * out.shape[1]
+        for low in range(0, width, _WORDS_AT_ONCE):
+            high = min(low + _WORDS_AT_ONCE, width)
             for place in range(BLOCK_ROWS):
-                row = item(ids, block * BLOCK_ROWS + place)
-                word = item(words, row * width + j) ^ item(flips, j) if row >= 0 else 0
-                put(out, start + place, word)
-            _transpose(out, start)
+                later = item(rows, min(place + _LEAD, len(rows) - 1)) * width
+                prefetch(words, later + low)
+                prefetch(words, later + high - 1)
+                at = item(rows, min(place, len(rows) - 1)) * width
+                for j in range(low, high):
+                    word = item(words, at + j) ^ item(flips, j)
+                    put(out, start + j * BLOCK_ROWS + place, word * (place < len(rows)))
+            for j in range(low, high):
+                _transpose(out, start + j * BLOCK_ROWS)
+        store(out, start + width * BLOCK_ROWS, filled(0))
 
 
 def build_planes(words: Array, flips: Array, n_jobs: int | None) -> Planes:
     """Of rows of int64 `words`."""
-    count, width = words.shape
-    sizes = np.empty(count, np.int64)
-    run_spans(lambda span: count_set_bits(words[span], flips, sizes[span]), count, width, n_jobs)
-    # NumPy sorts short integers in linear time.
-    order = np.argsort(sizes.astype(np.min_scalar_type(64 * width)), kind="stable")
+    (count, width), sizes = words.shape, np.empty(len(words), np.int32)
+    run_spans(
+        lambda span: count_set_bits(words[span], flips, sizes[span]), count, 4 + 2 * width, n_jobs
+    )
+    order, _ = sort_by_keys(sizes, 64 * width + 1, n_jobs)
     # A scan in order of size would keep finding nearer rows, so the blocks are scattered.
     blocks = -(-count // BLOCK_ROWS)
-    firsts = np.argsort((np.arange(blocks) - blocks // 2) * _GOLDEN_SECTION % 1) * BLOCK_ROWS
-    ids = np.full(blocks * BLOCK_ROWS, -1, np.int32)
-    ids[:count] = order
-    ids = ids.reshape(blocks, BLOCK_ROWS)[firsts // BLOCK_ROWS]
-
-    out = aligned((blocks, width * BLOCK_ROWS + PLANE_WORDS), np.int64)
-    out[:, -PLANE_WORDS:] = 0
-    work = 8 * width * BLOCK_ROWS
-    run_spans(lambda span: write_planes(words, flips, ids[span], out[span]), blocks, work, n_jobs)
-    marks = np.append(np.arange(0, BLOCK_ROWS, BLOCK_ROWS // PARTS), BLOCK_ROWS - 1)
-    return Planes(
-        words=out,
+    starts = np.argsort((np.arange(blocks) - blocks // 2) * _GOLDEN_SECTION % 1) * BLOCK_ROWS
+    planes = Planes(
+        words=aligned((blocks, width * BLOCK_ROWS + PLANE_WORDS), np.int64),
         flips=flips,
-        ids=ids,
-        lowest_ids=ids.min(axis=1, where=ids >= 0, initial=count),
-        sizes=sizes[order[np.minimum(firsts[:, None] + marks, count - 1)]],
+        ids=np.empty((blocks, BLOCK_ROWS), np.int32),
+        lowest_ids=np.empty(blocks, np.int32),
+        sizes=np.empty((blocks, PARTS + 1), np.int64),
     )
+
+    def write(span: slice) -> None:
+        write_planes(planes, span.start, starts[span], words, order, sizes)
+
+    run_spans(write, blocks, (10 + 8 * width) * BLOCK_ROWS, n_jobs)
+    return planes

@@ -1,13 +1,21 @@
 """Laying out rows with holes in blocks, each with a box around it."""
 
+import math
+
 import numpy as np
 
 from fastknn.core.metrics import Metric
 from fastknn.core.rows import widened
 from fastknn.core.space import Space, fit_space
-from fastknn.engines.holes.order import BLOCK, block_order
+from fastknn.engines.holes.cuts import BLOCK, cut_into_blocks
+from fastknn.engines.holes.leaves import hash_patterns, sort_into_leaves
 from fastknn.runtime.arrays import Array, Array1, Array3, aligned, padded
+from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
+from fastknn.runtime.simd.lanes import bits, lane_max, lane_min, zeros16
+from fastknn.runtime.simd.memory import item, load16, put
+from fastknn.runtime.simd.vector import maximum, minimum
+from fastknn.runtime.spans import run_by_offsets
 from fastknn.runtime.threads import run_spans
 
 BOXES = 16  # Boxes that are tested together.
@@ -34,42 +42,94 @@ class Blocks(Record):
     first_centred: int  # which starts at this block.
 
 
-def _in_panels(points: Array) -> Array:
-    """A point for each block, laid out as `Blocks.lows`. Those that pad it are infinitely far."""
-    panels = np.full((padded(len(points), BOXES), points.shape[1]), np.inf, np.float32)
-    panels[: len(points)] = points
-    return panels.reshape(-1, BOXES, points.shape[1]).swapaxes(1, 2).copy()
+def _new_panels(count: int, width: int) -> Array:
+    """Room for a point a block, laid out as `Blocks.lows`. Those that pad it are infinitely far."""
+    panels = np.empty((padded(count, BOXES) // BOXES, width, BOXES), np.float32)
+    panels[-1] = np.inf
+    return panels
+
+
+@helper
+def _put_in_panels(panels: Array, block: int, column: int, value: float) -> None:
+    put(panels, (block // BOXES * panels.shape[1] + column) * BOXES + block % BOXES, value)
+
+
+@helper
+def _extent(values: Array, start: int) -> tuple[float, float, bool]:
+    """The least and the greatest value of a block's column, and whether it has a hole.
+
+    If it has nothing else, they are infinite, and so their mean is NaN.
+    """
+    lows, highs, known = zeros16() + np.inf, zeros16() - np.inf, 0xFFFF
+    for at in range(start, start + BLOCK, 16):
+        some = load16(values, at)
+        lows, highs = minimum(some, lows), maximum(some, highs)  # These pass over NaN.
+        known &= bits(some == some)
+    return lane_min(lows), lane_max(highs), known != 0xFFFF
+
+
+@kernel
+def fill_blocks(
+    points: Array, order: Array, ends: Array, block: int, end_centred: int, blocks: Blocks
+) -> None:
+    """Fill blocks from the one given. The run between each two `ends` begins a new one."""
+    values, width = blocks.values, points.shape[1]
+    for run in range(len(ends) - 1):
+        stop = item(ends, run + 1)
+        for first in range(item(ends, run), stop, BLOCK):
+            for place in range(BLOCK):
+                # The last row is repeated to fill the block, which widens no box.
+                row, is_real, filled = (
+                    item(order, min(first + place, stop - 1)),
+                    first + place < stop,
+                    0,
+                )
+                for j in range(width):
+                    value = item(points, row * width + j)
+                    put(values, (block * width + j) * BLOCK + place, value)
+                    filled += not math.isnan(value)
+                put(blocks.ids, block * BLOCK + place, row if is_real else -1)
+                put(blocks.filled, block * BLOCK + place, filled if is_real else np.nan)
+            for j in range(width):
+                low, high, has_hole = _extent(values, (block * width + j) * BLOCK)
+                _put_in_panels(blocks.lows, block, j, np.nan if has_hole else low)
+                _put_in_panels(blocks.highs, block, j, np.nan if has_hole else high)
+                if blocks.first_centred <= block < end_centred:
+                    _put_in_panels(
+                        blocks.centres, block - blocks.first_centred, j, (low + high) / 2
+                    )
+            block += 1
 
 
 def build_blocks(rows: Array, space: Space, n_jobs: int | None) -> Blocks:
     count, width = rows.shape
-    points = np.empty(rows.shape, np.float32)
+    points, patterns = np.empty(rows.shape, np.float32), np.empty(count, np.uint64)
 
     def embed(span: slice) -> None:
         space.embed_into(points, span.start * width, width, 1, widened(rows[span]))
+        hash_patterns(points[span], patterns[span])
 
-    run_spans(embed, count, 4 * width, n_jobs)
-    order, sizes = block_order(points, n_jobs)
+    run_spans(embed, count, 10 + 4 * width, n_jobs)
+    order, starts, first_leaves = sort_into_leaves(points, patterns, n_jobs)
+    first_blocks = np.append(0, np.cumsum(-(-np.diff(starts) // BLOCK)))
+    largest = np.diff(starts[first_leaves]).argmax()
+    first_centred, end_centred = first_blocks[first_leaves[largest : largest + 2]].tolist()
+    n_blocks = first_blocks[-1]
+    blocks = Blocks(
+        values=aligned((n_blocks, width, BLOCK)),
+        ids=np.empty(n_blocks * BLOCK, np.int32),
+        filled=np.empty(n_blocks * BLOCK, np.float32),
+        lows=_new_panels(n_blocks, width),
+        highs=_new_panels(n_blocks, width),
+        centres=_new_panels(end_centred - first_centred, width),
+        first_centred=first_centred,
+    )
 
-    # The last row of each group is repeated to fill its block, which widens no box.
-    repeats = np.ones(count, np.int64)
-    np.add.at(repeats, np.cumsum(sizes) - 1, -sizes % BLOCK)
-    places = order.repeat(repeats).reshape(-1, BLOCK)
-    ids = np.full(places.size, -1, np.int32)
-    ids[np.cumsum(repeats) - repeats] = order
+    def fill(span: slice) -> None:
+        ends = starts[span.start : span.stop + 1]
+        members, ends = order[ends[0] : ends[-1]], ends - ends[0]
+        members, _ = cut_into_blocks(points, members, ends, first_leaves[-2] - span.start)
+        fill_blocks(points, members, ends, first_blocks[span.start], end_centred, blocks)
 
-    values, filled = aligned((len(places), width, BLOCK)), np.empty(places.shape, np.float32)
-    lows, highs, centres = np.empty((3, len(places), width), np.float32)
-
-    def pack(span: slice) -> None:
-        members = points.take(places[span].T, axis=0)
-        values[span] = members.transpose(1, 2, 0)
-        lows[span], highs[span] = members.min(axis=0), members.max(axis=0)
-        centres[span] = (np.fmin.reduce(members) + np.fmax.reduce(members)) / 2
-        filled[span] = width - np.isnan(values[span]).sum(axis=1, dtype=np.int32)
-
-    run_spans(pack, len(places), 16 * BLOCK * width, n_jobs)
-    filled = np.where(ids < 0, np.nan, filled.ravel())
-    edges = np.append(0, np.cumsum(-(-sizes // BLOCK)))
-    first, stop = edges[sizes.argmax() :][:2].tolist()
-    return Blocks(values, ids, filled, *map(_in_panels, (lows, highs, centres[first:stop])), first)
+    run_by_offsets(fill, starts, 300 + 30 * width, n_jobs)
+    return blocks

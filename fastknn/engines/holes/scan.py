@@ -25,7 +25,7 @@ from fastknn.core.collector import (
 )
 from fastknn.core.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
 from fastknn.engines.holes.build import BOXES, Blocks
-from fastknn.engines.holes.order import BLOCK
+from fastknn.engines.holes.cuts import BLOCK
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, subroutine, wide_kernel
 from fastknn.runtime.records import Counter, Record

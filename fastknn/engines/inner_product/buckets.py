@@ -16,6 +16,7 @@ from fastknn.core.space import new_points
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.records import Record
+from fastknn.runtime.sample_sort import sort_by_values
 from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
 from fastknn.runtime.simd.memory import item, load8, put
 from fastknn.runtime.simd.vector import TILE_ROWS, add_product, convert
@@ -67,31 +68,38 @@ def divide_rows(rows: Array, lengths: Array, points: Array) -> None:
 
 def _bucket_sizes(count: int, words: int) -> Array:
     """Early buckets are small, as lengths fall fastest there and many queries need no others."""
-    most = min(max(_BUCKET_WORDS // words, 1), SLAB_BLOCKS)
-    ends = [0]
-    while ends[-1] < count:
-        blocks = min(max(ends[-1] // (2 * TILE_ROWS), _FIRST_BLOCKS), most)
-        ends.append(min(ends[-1] + blocks * TILE_ROWS, count))
-    return np.diff(ends)
+    most, starts = TILE_ROWS * min(max(_BUCKET_WORDS // words, 1), SLAB_BLOCKS), [0]
+    while (size := TILE_ROWS * max(starts[-1] // (2 * TILE_ROWS), _FIRST_BLOCKS)) < most:
+        starts.append(starts[-1] + size)
+    ends = np.concatenate([starts, np.arange(starts[-1] + most, count, most)])
+    return np.diff(ends[ends < count], append=count)
 
 
 def build_buckets(rows: Array, codec: Codec, n_jobs: int | None) -> Buckets:
-    count, width = rows.shape
-    lengths = np.empty(count)
+    (count, width), lengths = rows.shape, np.empty(len(rows))
     run_spans(
         lambda span: row_lengths(widened(rows[span]), lengths[span]), count, 8 * width, n_jobs
     )
-    order, sizes = np.argsort(-lengths), _bucket_sizes(count, codec.words(width))
-    greatest = lengths[order[np.cumsum(sizes) - sizes]]
-    units = np.empty(count)
-    units[order] = np.repeat(greatest, sizes)
+    order, in_order = sort_by_values(lengths, n_jobs, descending=True)
+    sizes = _bucket_sizes(count, codec.words(width))
+    greatest = in_order[np.cumsum(sizes) - sizes]
+    block_units, units = greatest.repeat(-(-sizes // TILE_ROWS)), np.empty(count)
+
+    def spread_units(span: slice) -> None:
+        ids = order[span.start * TILE_ROWS : span.stop * TILE_ROWS]
+        units[ids] = block_units[span].repeat(TILE_ROWS)[: len(ids)]
 
     def points_of(ids: Array) -> Array:
         points = new_points(len(ids), width)
         divide_rows(widened(rows.take(ids, axis=0)), units.take(ids), points)
         return points
 
+    def take_off_lengths(span: slice) -> None:
+        shares = lengths.take(panel.ids[span]) / np.maximum(block_units[span, None], SHORTEST)
+        terms.values[span] -= np.square(shares)
+        terms.values[span].min(axis=1, out=terms.least[span])
+
+    run_spans(spread_units, len(block_units), 10 * TILE_ROWS, n_jobs)
     panel, terms = pack(codec, points_of, order, sizes, np.zeros((len(sizes), width)), n_jobs)
-    terms.values[...] -= np.square(lengths / np.maximum(units, SHORTEST)).take(panel.ids)
-    terms.values.min(axis=1, out=terms.least)
+    run_spans(take_off_lengths, len(block_units), 20 * TILE_ROWS, n_jobs)
     return Buckets(panel, terms, sizes, greatest)

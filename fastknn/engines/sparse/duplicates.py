@@ -6,11 +6,12 @@ import numpy as np
 
 from fastknn.core.duplicates import NO_COPIES, link_duplicates
 from fastknn.core.rows import SparseRows
-from fastknn.engines.sparse.postings import spans
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.spans import run_by_offsets
 
+_VALUE_CYCLES = 10
 _MIX, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 # A sampled row stands for about sqrt(n) / 4. Smaller groups take less time to measure than to find.
 _LEAST_SAMPLED_COPIES = 5
@@ -28,10 +29,10 @@ def hash_sparse_rows(offsets: Array, columns: Array, words: Array, out: Array) -
 
 @kernel
 def cut_false_links(
-    offsets: Array, columns: Array, words: Array, links: Array, span: tuple
+    offsets: Array, columns: Array, words: Array, links: Array, first: int, end: int
 ) -> None:
-    """Of rows in the `span` whose hashes alone are equal."""
-    for row in range(span[0], span[1]):
+    """Of rows first:end whose hashes alone are equal."""
+    for row in range(first, end):
         if item(links, row) < 0:
             continue
         start, other = item(offsets, row), item(offsets, item(links, row))
@@ -50,19 +51,26 @@ def _as_words(rows: SparseRows) -> tuple[Array, Array, Array]:
     return frozen(rows.offsets), frozen(rows.columns), frozen(words)
 
 
-def _hashes(rows: SparseRows) -> Array:
+def _hashes(rows: SparseRows, n_jobs: int | None) -> Array:
     (offsets, columns, words), hashes = _as_words(rows), np.empty(len(rows), np.uint64)
-    for first, end in spans(offsets):
-        hash_sparse_rows(offsets[first:], columns, words, hashes[first:end])
+
+    def fill(span: slice) -> None:
+        hash_sparse_rows(offsets[span.start :], columns, words, hashes[span])
+
+    run_by_offsets(fill, offsets, _VALUE_CYCLES, n_jobs)
     return hashes
 
 
-def find_sparse_duplicates(rows: SparseRows, rng: np.random.Generator) -> Array:
+def find_sparse_duplicates(rows: SparseRows, rng: np.random.Generator, n_jobs: int | None) -> Array:
     """Each row's next higher copy or -1, if a sample shows a large group of equal rows."""
     chosen = rng.choice(len(rows), min(len(rows), 4 * math.isqrt(len(rows))), False, shuffle=False)
-    if np.unique(_hashes(rows[chosen]), return_counts=True)[1].max() < _LEAST_SAMPLED_COPIES:
+    sample = np.sort(_hashes(rows.take(chosen, n_jobs), n_jobs))
+    if not (sample[_LEAST_SAMPLED_COPIES - 1 :] == sample[: 1 - _LEAST_SAMPLED_COPIES]).any():
         return NO_COPIES
-    links = link_duplicates(_hashes(rows)[:, None])[0].copy()
-    for span in spans(rows.offsets):
-        cut_false_links(*_as_words(rows), links, span)
+    links, stored = link_duplicates(_hashes(rows, n_jobs)[:, None])[0].copy(), _as_words(rows)
+
+    def confirm(span: slice) -> None:
+        cut_false_links(*stored, links, span.start, span.stop)
+
+    run_by_offsets(confirm, rows.offsets, _VALUE_CYCLES, n_jobs)
     return frozen(links)

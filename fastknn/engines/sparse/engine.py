@@ -31,7 +31,7 @@ class SparseEngine(NamedTuple):
         return False
 
     def describe(self) -> str:
-        used, dense = np.count_nonzero(self.postings.columns >= 0), len(self.postings.dense)
+        used, dense = np.count_nonzero(self.postings.starts), len(self.postings.dense)
         return f"{used - dense} listed and {dense} dense columns"
 
     def renumbered(self, numbers: Array) -> "SparseEngine":

@@ -46,7 +46,11 @@ def by_products(kind: int) -> bool:
 @helper
 def size_of(kind: int, row: SparseRow) -> float:
     if by_products(kind):
-        squares = squared_length(row)
+        squares = 0.0
+        for at in range(row.start, row.stop):
+            squares += np.float64(item(row.values, at)) ** 2
+        if squares < 2 * formulas.LEAST_SUM:  # Here the formula's own order of summing decides.
+            squares = squared_length(row)
         if squares < formulas.LEAST_SUM:
             return 0.0 if kind == COSINE else 2 * SHORTEST
         return math.sqrt(squares)

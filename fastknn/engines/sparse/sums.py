@@ -13,15 +13,14 @@ from fastknn.engines.sparse.codes import (
     dense_start,
     high_product,
 )
+from fastknn.engines.sparse.columns import slot_of
 from fastknn.engines.sparse.overlaps import by_products
 from fastknn.engines.sparse.postings import (
     BLOCK,
     COUNT_BITS,
     COUNT_MASK,
-    NO_COLUMN,
     STRIP,
     Postings,
-    slot_of,
 )
 from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper, instruction
@@ -58,11 +57,10 @@ def load64(typing: Any, array: Any, at: Any) -> Any:
 def find_terms(terms: Terms, postings: Postings, query: SparseRow) -> None:
     terms.n_listed = terms.n_dense = 0
     for at in range(query.start, query.stop):
-        slot = slot_of(postings.columns, item(query.columns, at))
-        if item(postings.columns, slot) == NO_COLUMN:
+        first = item(postings.starts, slot_of(postings.columns, item(query.columns, at)))
+        if not first:
             continue
-        first = item(postings.starts, slot)
-        if first >= 0:
+        if first > 0:
             prefetch(postings.words, first)
             term = terms.listed[terms.n_listed]
             terms.n_listed += 1

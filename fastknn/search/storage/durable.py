@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fastknn.core.csr import is_canonical
 from fastknn.core.metrics import resolve_metric
-from fastknn.core.rows import Rows, SparseRows, is_canonical
+from fastknn.core.rows import Rows, SparseRows
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import MOST_COLUMNS, MOST_ROWS, check_count, checked_rows, stored_dtype
@@ -94,7 +95,7 @@ def _sparse_rows(archive: Archive) -> SparseRows:
     columns = frozen(np.require(archive.verified("rows.columns"), np.int32, "A"))
     width = check_count(form["width"], "the width")
     fits = offsets.ndim == 1 and len(offsets) and values.shape == columns.shape == (offsets[-1],)
-    if not (fits and is_canonical(offsets, columns) and (columns.view(np.uint32) < width).all()):
+    if not (fits and is_canonical(offsets, columns, min(width, 2**31))):
         raise ValueError("its sparse rows are malformed")
     values = frozen(np.require(values, stored_dtype(values.dtype), "A"))
     return SparseRows(offsets, columns, values, width, bool(form["as_matrix"]))

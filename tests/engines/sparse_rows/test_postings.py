@@ -153,12 +153,12 @@ def test_masks_keys_and_counts(metric):
 
 def test_equal_rows_are_linked_and_others_are_not():
     X = sample("counts", 900, 4)[0]
-    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0))
+    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0), 1)
     assert_array_equal(links, link_duplicates(X)[0])
 
 
 def test_rows_with_equal_hashes_are_compared(monkeypatch):
-    monkeypatch.setattr(duplicates, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
+    monkeypatch.setattr(duplicates, "_hashes", lambda rows, _: np.zeros(len(rows), np.uint64))
     X = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0, 2], [0, 2], [1, 2.0]])
-    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0))
+    links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0), 1)
     assert_array_equal(links, [1, -1, -1, -1, 5, -1, -1])

@@ -5,9 +5,10 @@ import pytest
 
 from fastknn.core.rows import to_sparse
 from fastknn.core.sparse_formulas import sparse_row
+from fastknn.engines.sparse.build import build_postings
 from fastknn.engines.sparse.codes import excess, sum_unit
 from fastknn.engines.sparse.overlaps import COSINE, MANHATTAN, size_of
-from fastknn.engines.sparse.postings import BLOCK, STRIP, build_postings, size_range
+from fastknn.engines.sparse.postings import BLOCK, STRIP, size_range
 from fastknn.engines.sparse.sums import (
     add_postings,
     find_terms,
@@ -43,7 +44,7 @@ def test_a_sum_is_at_least_the_overlap_and_at_most_its_excess_more(kind, width):
     rng = np.random.default_rng(width)
     present = rng.random((STRIP, width)) < np.geomspace(0.01, 1, width)
     X = present * rng.standard_t(2, present.shape)
-    postings, sums = build_postings(to_sparse(X), kind), new_sums()
+    postings, sums = build_postings(to_sparse(X), kind, 1), new_sums()
     assert len(postings.dense)
     assert postings.words.any()
     for q in [*X[:20], *-X[:20], *rng.normal(size=(20, width))]:

@@ -37,6 +37,7 @@ GROUPS = {
     "approximate": "Approximate search",
     "recall": "The recall that is asked for",
     "change": "Growing, saving and loading",
+    "scaling": "What 16 threads would gain, by calculation",
     "sweep": "Every method and kind of input",
     "other": "Sparse rows, bits, inner products and holes",
 }

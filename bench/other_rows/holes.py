@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench.contenders import Contender
-from bench.data import Data
+from bench.data import Data, Split
 from bench.other_rows import add_peers
 from bench.targets import faster, figure
 from bench.timing import measure, measure_batch, measure_memory
@@ -37,9 +37,7 @@ class Holed:
         holed = np.where(np.random.default_rng(8).random(full.shape) < self.share, np.nan, full)
         cut = len(split.X)
         rows, asked = (slice(cut), slice(cut, None)) if self.held_out else (slice(None),) * 2
-        return split._replace(
-            X=holed[rows], y=full[rows], Q=holed[asked], y_true=full[asked], truth=None
-        )
+        return Split(holed[rows], full[rows], holed[asked], full[asked], "nan_euclidean", None)
 
 
 add_peers(
@@ -97,7 +95,7 @@ def search(contender, split):
     Index = contender.library.Index
     whole, _ = measure(lambda: Index(split.y), lambda index: index.query(split.y_true, 10))
     result, (distances, _) = measure(
-        lambda: Index(split.X, "nan_euclidean"), lambda index: index.query(split.Q, 10)
+        lambda: Index(split.X, split.metric), lambda index: index.query(split.Q, 10)
     )
     expected = [np.sort(_distances(split.X, query))[:10] for query in split.Q[:CHECKED]]
     np.testing.assert_allclose(distances[: len(expected)], expected, rtol=1e-9)

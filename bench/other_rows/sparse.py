@@ -58,7 +58,7 @@ def _distances(Q, X):
     return 1 - (Q @ X.T).toarray()
 
 
-def _split(arrays, scale, queries=QUERIES, times=1):
+def make_split(arrays, scale, queries=QUERIES, times=1):
     """The first rows are the queries, or all are if `queries` is None."""
     X, y = matrix(arrays), arrays["y"]
     held_out = max(int(queries * scale), FEWEST_QUERIES) if queries else 0
@@ -198,7 +198,7 @@ def _race(job, peers=("sp_matmul_rs", "sparse_dot_topn", "scikit-learn"), **opti
 
 def _workloads(source, times):
     def rows(**options):
-        return Rows(source, partial(_split, **options))
+        return Rows(source, partial(make_split, **options))
 
     held_out, every_row, best = rows(), rows(queries=None), ["sp_matmul_rs"]
     tenfold = rows(queries=2000, times=10)

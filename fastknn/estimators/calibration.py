@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastknn.estimators.base import Model
-from fastknn.estimators.copies import WithoutCopies
+from fastknn.estimators.copies import WithoutCopies, sample_copies
+from fastknn.estimators.lookalikes import Lookalikes, find_lookalikes
 from fastknn.estimators.voting.spread import Calibration, calibrate
 from fastknn.runtime.arrays import Array
 from fastknn.search.rules import Rule
@@ -36,11 +37,18 @@ def remembered(
 
 
 def left_out_answers(
-    regressor: Any, model: Model, among: Any, groups: Array | None, rows: Array
+    regressor: Any,
+    model: Model,
+    among: Any,
+    groups: Array | None,
+    rows: Array,
+    lookalikes: Lookalikes | None = None,
 ) -> Sequence[Array]:
     """Estimates and deviations for training `rows`, each without its group. NaN with no votes."""
     training = regressor._lookup(model, None, among, partial=True, voting=True)
     lookup = WithoutCopies.of(training, groups, rows)
+    if lookalikes:
+        lookup.others = lookalikes.skipped_by(lookup.others)
     return regressor._combine(model, lookup, regressor._estimates_and_std)
 
 
@@ -58,6 +66,8 @@ def _calibrate(regressor: Any, model: Model, among: Any) -> Calibration:
         # A fixed seed, since exact results must not depend on `random_state`.
         sample = np.sort(np.random.default_rng(0).choice(sample, CALIBRATION_ROWS, False))
     # Too wide an interval keeps its promise, so allow for new rows that have no equals.
-    groups = regressor._copy_groups(model, voters, wanted=sample, off_grid=True)
-    answers = left_out_answers(regressor, model, among, groups, sample)
-    return calibrate_on(model.targets.y.values[sample], *answers)
+    y, groups, lookalikes = model.targets.y.values, None, None
+    if copies := sample_copies(regressor._nearest_voters(model, voters), voters, y, off_grid=True):
+        groups, lookalikes = copies.groups(sample), find_lookalikes(copies)
+    answers = left_out_answers(regressor, model, among, groups, sample, lookalikes)
+    return calibrate_on(y[sample], *answers)

@@ -34,7 +34,7 @@ _GAP_RATIOS = (0.4, 0.2, 0.1, 0.01)  # Of the farthest copy's distance to the ne
 _MOST_DISAGREEMENT = 0.25  # Of copies' targets, as a share of the next row's.
 
 
-class _Lines(NamedTuple):
+class Lines(NamedTuple):
     """Some rows, each with a line of its nearest others."""
 
     own: Array
@@ -42,18 +42,37 @@ class _Lines(NamedTuple):
     rows: Array
 
 
-_Rule = Callable[[_Lines], Array]  # Marks the neighbours that are copies.
+_Rule = Callable[[Lines], Array]  # Marks the neighbours that are copies.
 
 
-def find_copy_groups(
-    nearest: NearestOthers,
-    rows: Array,
-    y: Array,
-    *,
-    wanted: Array | None = None,
-    off_grid: bool = False,
-) -> Array | None:
-    """A group number for each row, which it shares with its copies. None if there are few or none.
+class CopySample(NamedTuple):
+    """A sample of a table, and the rule for copies that it shows, if any."""
+
+    nearest: NearestOthers
+    y: Array  # With one column an output.
+    lines: Lines
+    rule: _Rule | None
+
+    def groups(self, wanted: Array) -> Array | None:
+        """A group number for each row, which the `wanted` rows share with their copies."""
+        if self.rule is None:
+            return None
+        # Twice as far as the sample's copies reach, for the larger groups that it has missed.
+        last = np.flatnonzero(self.rule(self.lines).any(axis=0))[-1]
+        width, links = int(min(2 * last + 4, self.lines.rows.shape[1])), []
+        for own in _batches(wanted, width):
+            lines = Lines(own, *self.nearest(own, width))
+            line, place = np.nonzero(self.rule(lines))
+            links.append((own[line], lines.rows[line, place]))
+        ends, size = tuple(np.concatenate(links, axis=1)), len(self.y)
+        graph = coo_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
+        return connected_components(graph, directed=False)[1]
+
+
+def sample_copies(
+    nearest: NearestOthers, rows: Array, y: Array, off_grid: bool = False
+) -> CopySample | None:
+    """Look for copies in a sample. None if the table is too small, or its metric cannot tell.
 
     Parameters
     ----------
@@ -63,32 +82,30 @@ def find_copy_groups(
         The numbers of the rows that take part.
     y : array with a line for every row number
         Real targets as floats, or class numbers as integers.
-    wanted : array of int, optional
-        Find the copies of these rows only.
     off_grid : bool, default=False
         Where the rows lie on a grid, whether to allow for new rows that do not.
     """
     y = y.reshape(len(y), -1)
-    sample = _sample_lines(nearest, rows)
-    if sample is None or (sample.distances < 0).any():  # Such a metric does not tell nearness.
+    lines = _sample_lines(nearest, rows)
+    if lines is None or (lines.distances < 0).any():
         return None
-    on_grid, rule = _is_on_grid(sample), None
+    on_grid, rule = _is_on_grid(lines), None
     if y.dtype.kind == "f" and (off_grid or not on_grid):
-        rule = _target_rule(sample, y)
+        rule = _target_rule(lines, y)
     if rule is None and not on_grid:
-        rule = _gap_rule(sample, y)
-    if rule is None:
-        return None
-    # Twice as far as the sample's copies reach, for the larger groups that it has missed.
-    width = min(2 * np.flatnonzero(rule(sample).any(axis=0))[-1] + 4, sample.rows.shape[1])
-    links = []
-    for own in _batches(rows if wanted is None else wanted, width):
-        lines = _Lines(own, *nearest(own, int(width)))
-        line, place = np.nonzero(rule(lines))
-        links.append((own[line], lines.rows[line, place]))
-    ends = tuple(np.concatenate(links, axis=1))
-    graph = coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(y), len(y)))
-    return connected_components(graph, directed=False)[1]
+        rule = _gap_rule(lines, y)
+    return CopySample(nearest, y, lines, rule)
+
+
+def find_copy_groups(
+    nearest: NearestOthers, rows: Array, y: Array, wanted: Array | None = None
+) -> Array | None:
+    """A group number for each row, which it shares with its copies. None if there are few or none.
+
+    The arguments are those of `sample_copies`. With `wanted`, only those rows' copies are found.
+    """
+    sample = sample_copies(nearest, rows, y)
+    return sample.groups(rows if wanted is None else wanted) if sample else None
 
 
 def nearest_outside(
@@ -137,7 +154,7 @@ def _batches(rows: Array, width: int) -> list[Array]:
     return np.array_split(rows, min(len(rows), 1 + len(rows) * width // _BATCH_NEIGHBORS))
 
 
-def _sample_lines(nearest: NearestOthers, rows: Array) -> _Lines | None:
+def _sample_lines(nearest: NearestOthers, rows: Array) -> Lines | None:
     """Lines that reach past the equals of most rows, unless the table is too small for that."""
     most = min(len(rows) // _FEWEST_GROUPS, _MOST_WIDTH)
     if most < 2:
@@ -146,13 +163,13 @@ def _sample_lines(nearest: NearestOthers, rows: Array) -> _Lines | None:
     own = np.sort(np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLE_ROWS), False))
     width = min(_FIRST_WIDTH, most)
     while True:
-        lines = _Lines(own, *nearest(own, width))
+        lines = Lines(own, *nearest(own, width))
         if width == most or np.mean(lines.distances[:, width // 2] == 0) < 0.5:
             return lines
         width = min(4 * width, most)
 
 
-def _is_on_grid(sample: _Lines) -> bool:
+def _is_on_grid(sample: Lines) -> bool:
     """Whether rows are equal by chance: then some step from a row is about as common as none."""
     tied = np.mean(sample.distances[:, 0] == 0)
     steps = np.where(sample.distances > 0, sample.distances, np.inf).min(axis=1)
@@ -161,21 +178,21 @@ def _is_on_grid(sample: _Lines) -> bool:
     return bool(tied >= _LEAST_SHARE / 2 and alike > max(1, tied * len(steps) / 2))
 
 
-def _target_rule(sample: _Lines, y: Array) -> _Rule | None:
+def _target_rule(sample: Lines, y: Array) -> _Rule | None:
     """Equal real targets mark copies at any distance, if most rows have some, and only nearby."""
     rule = partial(_has_own_target, y)
     near, far = (half.any(axis=1).mean() for half in np.array_split(rule(sample), 2, axis=1))
     return rule if near > 0.5 and far < near / 4 else None
 
 
-def _has_own_target(y: Array, lines: _Lines) -> Array:
+def _has_own_target(y: Array, lines: Lines) -> Array:
     equal = ~np.isnan(lines.distances)
     for column in y.T:
         equal &= column[lines.rows] == column[lines.own, None]
     return equal
 
 
-def _gap_rule(sample: _Lines, y: Array) -> _Rule | None:
+def _gap_rule(sample: Lines, y: Array) -> _Rule | None:
     """A gap in the distances marks copies, if chance cannot explain it and their targets agree."""
     dimension = _dimension(sample)
     for ratio in _GAP_RATIOS:
@@ -187,21 +204,21 @@ def _gap_rule(sample: _Lines, y: Array) -> _Rule | None:
     return None
 
 
-def _dimension(sample: _Lines) -> float:
+def _dimension(sample: Lines) -> float:
     """The table's local dimension, from how much farther twice as many neighbours reach."""
     near, far = sample.distances[:, [sample.rows.shape[1] // 2 - 1, -1]].T
     usable = (near > 0) & (far > near)
     return max(1, 1 / np.median(np.log2(far[usable] / near[usable]))) if usable.any() else 1
 
 
-def _before_gap(ratio: float, lines: _Lines) -> Array:
+def _before_gap(ratio: float, lines: Lines) -> Array:
     """The neighbours up to the last one whose distance is under `ratio` of the next one's."""
     gaps = np.zeros(lines.rows.shape, bool)
     gaps[:, :-1] = lines.distances[:, :-1] < ratio * lines.distances[:, 1:]
     return np.logical_or.accumulate(gaps[:, ::-1], axis=1)[:, ::-1]
 
 
-def _share_targets(sample: _Lines, copies: Array, y: Array) -> bool:
+def _share_targets(sample: Lines, copies: Array, y: Array) -> bool:
     """Whether the rows before the gaps tell a row's target far better than those after them."""
     lines = np.flatnonzero(copies[:, 0])
     counts = copies[lines].sum(axis=1)

@@ -10,7 +10,7 @@ from fastknn.estimators.backends.lookup import Chosen, Lookup, checked_among
 from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.estimators.batches import Found, distinct_queries, nearest_batches, tied_batches
-from fastknn.estimators.copies import find_copy_groups
+from fastknn.estimators.copies import NearestOthers
 from fastknn.estimators.labels import decode_labels
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin
 from fastknn.estimators.targets import Targets
@@ -202,13 +202,13 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
             if len(rows):
                 yield self._weigh(model, lookup, (chosen, distances, rows), k)
 
-    def _copy_groups(self, model: Model, voters: Array, **options: Any) -> Array | None:
-        """`find_copy_groups` among the rows that vote."""
-        lookup = self._lookup(model, None, voting=True)
-        if is_signed(self.metric):  # A product does not tell how near two rows are.
-            request = Request(None, self.n_jobs, among=checked_among(voters, model.size))
-            lookup = Lookup(Index(model.rows(), n_jobs=self.n_jobs), request)
-        return find_copy_groups(lookup.nearest_to, voters, model.targets.y.values, **options)
+    def _nearest_voters(self, model: Model, voters: Array) -> NearestOthers:
+        """The search in which to look for copies among the rows that vote."""
+        if not is_signed(self.metric):
+            return self._lookup(model, None, voting=True).nearest_to
+        # A product does not tell how near two rows are.
+        request = Request(None, self.n_jobs, among=checked_among(voters, model.size))
+        return Lookup(Index(model.rows(), n_jobs=self.n_jobs), request).nearest_to
 
     def _search(self, lookup: Lookup, k: int) -> Iterable[Found]:
         """The neighbours that `_weigh` needs for any number of places up to `k`."""

@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import (
-    clone,
-)
+from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from fastknn.estimators.backends.lookup import Lookup
-from fastknn.estimators.copies import WithoutCopies
+from fastknn.estimators.copies import WithoutCopies, find_copy_groups
 from fastknn.estimators.targets import Targets
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.rules import Other
@@ -47,7 +45,7 @@ def leave_one_out(model: Any, X: Any, y: Any, sizes: Array, groups: Any) -> Fold
             raise ValueError("Holding groups out needs at least 2 groups with weight, got 1")
     k = _largest_that_fits(sizes, len(tested) - most_left_out, size)
     fitted, training = model._prepare(None, among, voting=True)
-    copies = model._copy_groups(fitted, tested)
+    copies = find_copy_groups(model._nearest_voters(fitted, tested), tested, targets.y.values)
     lookup = _remembered(model, WithoutCopies.of(training, copies, tested), k)
     predictable = np.flatnonzero(~np.isnan(lookup.distances[:, 0]))
     if not len(predictable):

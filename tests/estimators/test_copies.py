@@ -35,6 +35,10 @@ COPIES = {
     "jittered bootstrap": (BOOTSTRAP, 0.01, 0),
     "jittered targets too": (TWICE, 0.01, 0.02),
     "jittered as far as the next row": (TWICE, 0.05, 0),
+    "as far, and the targets too": (TWICE, 0.05, 0.02),
+    "as far, and the targets much": (TWICE, 0.05, 0.1),
+    "five times as far": (np.arange(2000).repeat(5), 0.05, 0.1),
+    "five times, and farther": (np.arange(2000).repeat(5), 0.1, 0.02),
 }
 
 
@@ -68,6 +72,22 @@ def test_intervals_on_a_discrete_table_stay_narrow(side, weights):
     y = rng.normal(size=(side,) * 3)[tuple(rows.T)] + 0.1 * rng.normal(size=6000)
     model = KNeighborsRegressor(weights=weights).fit(rows[:3000], y[:3000])
     assert 0.87 <= coverage(model, rows[3000:], y[3000:]) <= 0.93
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda rows, y: rows[:, 0],
+        lambda rows, y: 0.6 * rows[:, 0] + 0.4 * y,
+        lambda rows, y: y.round(),
+        lambda rows, y: np.maximum(y, 0),
+        lambda rows, y: (2 * rows).round() @ [1, 3, 9] + 0.05 * y,
+    ],
+    ids=["smooth", "a little noisy", "rounded", "often zero", "steps"],
+)
+def test_neighbours_that_agree_without_being_copies_widen_no_interval(target):
+    model = KNeighborsRegressor().fit(X, target(X, Y))
+    assert 0.88 <= coverage(model, NEW_X, target(NEW_X, NEW_Y)) <= 0.92
 
 
 def test_intervals_allow_for_new_rows_between_those_of_a_grid():

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from fastknn.core.duplicates import link_duplicates
+from fastknn.estimators.backends.filtering import padded
 from fastknn.estimators.backends.lookup import Chosen, Lookup
 from fastknn.runtime.arrays import Array
 
 BATCH_NEIGHBORS = 2**22  # How many neighbours a prediction holds at a time.
-_WIDENING = 4  # How much longer each search is than the last, while its lines end in a tie.
 _ALL = slice(None)
 
 Found = tuple[Chosen, Array, Array]  # Some queries, with a line of distances and rows for each.
@@ -25,18 +25,44 @@ def nearest_batches(lookup: Lookup, k: int) -> Iterable[Found]:
     return ((span, *lookup.nearest_to(span, k)) for span in spans)
 
 
+def radius_batches(
+    lookup: Lookup, radii: Array, sort: bool
+) -> Iterator[tuple[slice, Array, Array, Array]]:
+    """Spans of the queries, each with its flat distances and rows, and their offsets."""
+    # The first batch allows for every row being in range; later ones go by the one before.
+    start, size = 0, max(1, BATCH_NEIGHBORS // len(lookup.backend))
+    while start < len(radii):
+        span = slice(start, min(start + size, len(radii)))
+        distances, rows, offsets = lookup.part(span).within(radii[span], sort)
+        yield span, distances, rows, offsets
+        start, size = span.stop, min(16 * size, 1 + size * BATCH_NEIGHBORS // (len(rows) + 1))
+
+
 def tied_batches(lookup: Lookup, k: int) -> Iterator[Found]:
-    """Lines that go on past all rows tied at the k-th distance. Short ones come first."""
-    waiting, width, most = np.arange(len(lookup)), k + 1, max(k, len(lookup.backend))
-    while len(waiting):
-        unfinished = []
-        part = lookup if len(waiting) == len(lookup) else lookup.part(waiting)
-        for span, distances, rows in nearest_batches(part, min(width, most)):
-            done = (distances[:, -1] != distances[:, k - 1]) | (width >= most)
-            unfinished.append(waiting[span][~done])
-            if done.any():
-                yield waiting[span][done], distances[done], rows[done]
-        waiting, width = np.concatenate(unfinished), _WIDENING * width
+    """Lines that hold all rows tied at the k-th distance."""
+    numbers = np.arange(len(lookup))
+    for span, distances, rows in nearest_batches(lookup, k + 1):
+        tied = distances[:, k] == distances[:, k - 1]
+        if not tied.any():
+            yield span, distances, rows
+            continue
+        if not tied.all():
+            yield numbers[span][~tied], distances[~tied], rows[~tied]
+        # A search by radius is many times faster than one for ever more neighbours.
+        queries, radii = numbers[span][tied], distances[tied, k]
+        for part, *flat in radius_batches(lookup.part(queries), radii, True):
+            yield from _as_lines(queries[part], k + 1, *flat)
+
+
+def _as_lines(
+    queries: Array, least: int, distances: Array, rows: Array, offsets: Array
+) -> Iterator[Found]:
+    """Flat neighbours as lines. A line's width depends on its query alone, as its sums must."""
+    counts = np.diff(offsets)
+    widths = least * 2 ** np.ceil(np.log2(np.maximum(counts / least, 1))).astype(int)
+    for width in np.unique(widths):
+        lines = np.flatnonzero(widths == width)
+        yield queries[lines], *padded(distances, rows, offsets[lines], counts[lines], width)
 
 
 def distinct_queries(lookup: Lookup, traits: Sequence[Array]) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastknn.estimators.base import Model
-from fastknn.estimators.copies import WithoutCopies, sample_copies
+from fastknn.estimators.copies import sample_copies
+from fastknn.estimators.left_out import WithoutCopies
 from fastknn.estimators.lookalikes import Lookalikes, find_lookalikes
 from fastknn.estimators.voting.spread import Calibration, calibrate
 from fastknn.runtime.arrays import Array
@@ -46,9 +47,7 @@ def left_out_answers(
 ) -> Sequence[Array]:
     """Estimates and deviations for training `rows`, each without its group. NaN with no votes."""
     training = regressor._lookup(model, None, among, partial=True, voting=True)
-    lookup = WithoutCopies.of(training, groups, rows)
-    if lookalikes:
-        lookup.others = lookalikes.skipped_by(lookup.others)
+    lookup = WithoutCopies.of(training, rows, groups, lookalikes)
     return regressor._combine(model, lookup, regressor._estimates_and_std)
 
 

@@ -8,16 +8,15 @@ have such equals too. A sample of the table tells the two apart.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fastknn.estimators.backends.filtering import kept_neighbors
-from fastknn.estimators.backends.lookup import Chosen, Lookup
+from fastknn.estimators.backends.lookup import Lookup
 from fastknn.runtime.arrays import Array
 from fastknn.search.index import Index
 from fastknn.search.request import Request
@@ -128,26 +127,6 @@ def nearest_outside(
 def nearest_others_in(index: Index) -> NearestOthers:
     """The search of an index from which no row was removed."""
     return Lookup(index, Request(None, index.n_jobs)).nearest_to
-
-
-@dataclass
-class WithoutCopies(Lookup):
-    """The lookup of the training rows `own`, each without itself and its copies."""
-
-    others: NearestOthers
-    groups: Array | None
-    own: Array
-
-    @classmethod
-    def of(cls, training: Lookup, groups: Array | None, own: Array) -> Self:
-        """From the lookup of all training rows."""
-        return cls(training.backend, training.part(own).request, training.nearest_to, groups, own)
-
-    def part(self, chosen: Chosen) -> Self:
-        return replace(super().part(chosen), own=self.own[chosen])
-
-    def nearest(self, k: int) -> tuple[Array, Array]:
-        return nearest_outside(self.others, self.groups, self.own, k)
 
 
 def _batches(rows: Array, width: int) -> list[Array]:

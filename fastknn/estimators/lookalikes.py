@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.estimators.backends.filtering import kept_neighbors
-from fastknn.estimators.copies import CopySample, NearestOthers
+from fastknn.estimators.copies import CopySample
 from fastknn.runtime.arrays import Array
 
 # A share of far rows, and how many times as often near rows must agree as closely as those do.
@@ -28,24 +27,16 @@ class Lookalikes(NamedTuple):
     depth: int
     tolerance: float
 
-    def skipped_by(self, nearest: NearestOthers) -> NearestOthers:
-        """The same search, without each row's lookalikes."""
-
-        def nearest_unlike(own: Array, k: int) -> tuple[Array, Array]:
-            distances, rows = nearest(own, k + self.depth)
-            keep = np.ones(rows.shape, bool)
-            differences = _differences(self.targets, own, rows[:, : self.depth])
-            keep[:, : self.depth] = differences > self.tolerance
-            return kept_neighbors(distances, rows, keep, k)
-
-        return nearest_unlike
+    def marks(self, own: Array, rows: Array, places: Array) -> Array:
+        """Whether `rows`, at these `places` in their lines, are lookalikes of the rows `own`."""
+        return (places < self.depth) & (_differences(self.targets, own, rows) <= self.tolerance)
 
 
 def find_lookalikes(sample: CopySample) -> Lookalikes | None:
     """What marks a lookalike, by the copies that the `sample` shows. None if it shows none."""
     (own, distances, rows), width = sample.lines, sample.lines.rows.shape[1]
     targets = sample.y / np.maximum(np.ptp(sample.y[own], axis=0), np.finfo(float).tiny)
-    differences = _differences(targets, own, rows)
+    differences = _differences(targets, own[:, None], rows)
     differences[np.isnan(distances)] = np.inf
     if width < 8 or not differences.any():
         return None
@@ -62,7 +53,8 @@ def find_lookalikes(sample: CopySample) -> Lookalikes | None:
 
 
 def _differences(targets: Array, own: Array, rows: Array) -> Array:
-    return sum(np.abs(column[rows] - column[own, None]) for column in targets.T)
+    gaps = (np.abs(column[rows] - column[own]) for column in targets.T)
+    return sum(gaps, np.zeros(rows.shape))
 
 
 def _quantile(values: Array, level: float, axis: int | None = None) -> Array:

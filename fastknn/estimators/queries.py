@@ -10,9 +10,11 @@ from sklearn import get_config
 from fastknn.estimators.backends.filtering import kept_flat
 from fastknn.estimators.backends.lookup import Lookup
 from fastknn.estimators.backends.pairwise import check_graph_width
+from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.base import Model, NeighborsBase
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import check_count
+from fastknn.search.options import checked_radii
 from fastknn.search.queries import check_full
 from fastknn.search.radius import split
 
@@ -207,4 +209,5 @@ class RadiusNeighborsMixin(NeighborsBase):
         return _graph(*self._within(lookup, radius, sort and mode == "distance"), model.size, mode)
 
     def _within(self, lookup: Lookup, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
-        return lookup.within(self.radius if radius is None else radius, sort)
+        radius = self.radius if radius is None else radius
+        return lookup.within(checked_radii(radius, len(lookup), is_signed(self.metric)), sort)

@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.estimators import batches
 from fastknn.estimators.backends.lookup import Chosen, Lookup, checked_among
 from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.base import Model, NeighborsBase
-from fastknn.estimators.batches import Found, distinct_queries, nearest_batches, tied_batches
+from fastknn.estimators.batches import (
+    Found,
+    distinct_queries,
+    nearest_batches,
+    radius_batches,
+    tied_batches,
+)
 from fastknn.estimators.copies import NearestOthers
 from fastknn.estimators.labels import decode_labels
 from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin
@@ -240,13 +245,7 @@ class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):
         check_weighting(self.weights, signed=is_signed(self.metric))
 
     def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
-        count, most = len(lookup), batches.BATCH_NEIGHBORS
-        radii = checked_radii(self.radius, count, is_signed(self.metric))
-        # The first batch allows for every row being in range; later ones go by the one before.
-        start, size = 0, max(1, most // model.size)
-        while start < count:
-            span = slice(start, min(start + size, count))
-            distances, rows, offsets = lookup.part(span).within(radii[span], False)
+        radii = checked_radii(self.radius, len(lookup), is_signed(self.metric))
+        for span, distances, rows, offsets in radius_batches(lookup, radii, False):
             votes = weigh(distances, rows, self.weights, offsets=offsets, n_jobs=self.n_jobs)
             yield Batch(model, lookup, span, distances, votes)
-            start, size = span.stop, min(16 * size, 1 + size * most // (len(rows) + 1))

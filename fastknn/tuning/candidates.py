@@ -44,6 +44,9 @@ class Remembered(Lookup):
             return self.source.nearest(k)
         return self.distances[:, :k].copy(), self.rows[:, :k].copy()
 
+    def within(self, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
+        return self.source.within(radius, sort)
+
 
 class Fold(NamedTuple):
     """A model that was fitted on a split's training rows, and the rows that test it."""

@@ -7,7 +7,8 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from fastknn.estimators.backends.lookup import Lookup
-from fastknn.estimators.copies import WithoutCopies, find_copy_groups
+from fastknn.estimators.copies import find_copy_groups
+from fastknn.estimators.left_out import WithoutCopies
 from fastknn.estimators.targets import Targets
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.rules import Other
@@ -46,7 +47,7 @@ def leave_one_out(model: Any, X: Any, y: Any, sizes: Array, groups: Any) -> Fold
     k = _largest_that_fits(sizes, len(tested) - most_left_out, size)
     fitted, training = model._prepare(None, among, voting=True)
     copies = find_copy_groups(model._nearest_voters(fitted, tested), tested, targets.y.values)
-    lookup = _remembered(model, WithoutCopies.of(training, copies, tested), k)
+    lookup = _remembered(model, WithoutCopies.of(training, tested, copies), k)
     predictable = np.flatnonzero(~np.isnan(lookup.distances[:, 0]))
     if not len(predictable):
         raise ValueError("No row of X lies at a known distance from another")

@@ -1,4 +1,4 @@
-"""Dropping some of the neighbours that were found."""
+"""Dropping some of the neighbours that were found, and laying the others out anew."""
 
 import numpy as np
 
@@ -25,3 +25,14 @@ def kept_flat(
         rows[places].astype(np.int64, copy=False),
         places.searchsorted(offsets),
     )
+
+
+def padded(
+    distances: Array, rows: Array, starts: Array, counts: Array, k: int
+) -> tuple[Array, Array]:
+    """Runs of flat neighbours as lines of `k`: cut short, or filled up with NaN and -1."""
+    filled = np.arange(k) < counts[:, None]
+    places = (starts[:, None] + np.arange(k))[filled]
+    nearest, numbers = np.full(filled.shape, np.nan), np.full(filled.shape, -1, np.int64)
+    nearest[filled], numbers[filled] = distances[places], rows[places]
+    return nearest, numbers

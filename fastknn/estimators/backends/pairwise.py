@@ -6,13 +6,14 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS
 from sklearn.neighbors import VALID_METRICS
 
 from fastknn.core.select import select_nearest
 from fastknn.core.topk import NO_ROW
-from fastknn.estimators.backends.filtering import kept_flat, kept_neighbors
+from fastknn.estimators.backends.filtering import kept_flat, kept_neighbors, padded
 from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import checkpoint, run_spans
@@ -28,6 +29,7 @@ _TILE_QUERIES = 1024
 _TILE_DISTANCES = 2**21
 _TILE_WORK = 2**27  # Values compared in one tile, few enough for Ctrl-C.
 _CALL_WORK = 2**13  # What one call of a Python metric counts for.
+_SCIPY_METRICS = {"braycurtis", "canberra", *PAIRWISE_BOOLEAN_FUNCTIONS} - {"jaccard"}
 _BARRED = NO_ROW - 1  # The last row number that `select_nearest` takes at distance NaN.
 
 
@@ -88,7 +90,8 @@ class PairwiseScan:
         (Q, own), (source, rule) = self._queries(request), self._among(request.among)
         check_result_size(k * Q.shape[0], "n_neighbors times the number of queries")
         if self._is_graph(Q):
-            return _first_entries(*source._graph_entries(Q, own, rule), k)
+            distances, rows, offsets = source._graph_entries(Q, own, rule)
+            return padded(distances, rows, offsets[:-1], np.diff(offsets), k)
         distances, rows = np.empty((Q.shape[0], k)), np.empty((Q.shape[0], k), np.int64)
 
         def scan(span: slice) -> None:
@@ -107,7 +110,7 @@ class PairwiseScan:
 
     def within(self, request: Request, radius: Any, sort: bool) -> tuple[Array, Array, Array]:
         (Q, own), (source, rule) = self._queries(request), self._among(request.among)
-        radii = checked_radii(radius, Q.shape[0])
+        radii = checked_radii(radius, Q.shape[0], True)  # A callable may give any distance.
         if self._is_graph(Q):
             distances, rows, offsets = source._graph_entries(Q, own, rule)
             return kept_flat(distances, rows, offsets, distances <= radii.repeat(np.diff(offsets)))
@@ -181,7 +184,8 @@ class PairwiseScan:
         """Ascending runs of row numbers, each with the distances from `queries` to those rows."""
         size = min(_TILE_DISTANCES, _TILE_WORK // self._pair_work())
         step = max(1, size // queries.shape[0])
-        live = np.delete(np.arange(self.data.shape[0]), self._removed)
+        live = np.arange(self.data.shape[0])
+        live = np.delete(live, self._removed) if len(self._removed) else live
         for first in range(0, len(live), step):
             checkpoint()
             numbers = live[first : first + step]
@@ -201,6 +205,8 @@ class PairwiseScan:
             queries, rows = queries != 0, rows != 0
         elif callable(metric):  # In the rows' own dtype, its arithmetic could wrap or overflow.
             queries, rows = queries.astype(np.float64), rows.astype(np.float64)
+        if isinstance(metric, str) and metric in _SCIPY_METRICS and not sparse.issparse(queries):
+            return cdist(queries, rows, metric, **self.params)  # Spares scikit-learn's checks.
         return pairwise_distances(queries, rows, metric=metric, **self.params)
 
 
@@ -216,12 +222,3 @@ def _nearest_in(tile: Array, numbers: Array, rule: Rule | None, k: int) -> tuple
         return near, numbers[columns]
     allowed = _allowed(rule, numbers)
     return select_nearest(np.where(allowed, tile, np.nan), np.where(allowed, numbers, _BARRED), k)
-
-
-def _first_entries(distances: Array, rows: Array, offsets: Array, k: int) -> tuple[Array, Array]:
-    """Each query's first `k` flat neighbours. Where it has fewer, the rest are NaN and -1."""
-    places = offsets[:-1, None] + np.arange(k)
-    filled = places < offsets[1:, None]
-    nearest, numbers = np.full(places.shape, np.nan), np.full(places.shape, -1, np.int64)
-    nearest[filled], numbers[filled] = distances[places[filled]], rows[places[filled]]
-    return nearest, numbers

@@ -19,7 +19,7 @@ from fastknn.estimators.backends.lookup import Lookup, checked_among
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.estimators.backends.voters import Voters
 from fastknn.estimators.targets import Targets, joined
-from fastknn.estimators.validation import naming_bad_column, validated
+from fastknn.estimators.validation import naming_bad_column, plain_matrix, validated
 from fastknn.estimators.voting.weighting import ALL_WEIGHTLESS
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import as_matrix
@@ -121,6 +121,10 @@ class NeighborsBase(BaseEstimator):
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.n_features_in_:
                 return X if type(X) is np.ndarray else X.tocsr()
+        if not reset and self.effective_metric_ != "precomputed":
+            matrix = plain_matrix(self, X)
+            if matrix is not None and np.isfinite(matrix).all():
+                return matrix
         if isinstance(X, np.ma.MaskedArray):
             X = as_matrix(X, "X")
         precomputed = self.effective_metric_ == "precomputed"

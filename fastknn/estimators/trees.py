@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import neighbors
-from sklearn.utils import check_array
 
 from fastknn.estimators.backends import routing
 from fastknn.estimators.public import public
 from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.runtime.arrays import Array, frozen
-from fastknn.search.checks import checked_rows
+from fastknn.search.checks import as_matrix, checked_rows
 from fastknn.search.index import Index
 from fastknn.search.options import checked_settings
 from fastknn.search.radius import split
@@ -57,9 +56,12 @@ class _Tree:
         n_jobs: int | None = None,
         **kwargs: Any,
     ) -> None:
-        with keep_warning_filters:
-            rows = check_array(data, input_name="data")
-            self._their_class(rows[:1], leaf_size, metric, **kwargs)  # Refuses bad settings.
+        rows = as_matrix(data, "data")
+        if kwargs or (leaf_size, metric) != (40, "minkowski"):
+            with keep_warning_filters:  # scikit-learn refuses bad settings.
+                self._their_class(rows[:1], leaf_size, metric, **kwargs)
+        if not len(rows):
+            raise ValueError(f"data needs at least one row, but has shape {rows.shape}")
         weights = None if sample_weight is None else np.array(sample_weight, np.float64)
         if weights is not None and weights.shape != (len(rows),):
             raise ValueError(f"sample_weight must have shape ({len(rows)},), not {weights.shape}")

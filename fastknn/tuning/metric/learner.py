@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from fastknn.estimators.public import public
-from fastknn.estimators.validation import validated
+from fastknn.estimators.validation import plain_matrix, validated
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import check_n_jobs
 from fastknn.search.checks import check_count
@@ -139,7 +139,10 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         """The rows in the learned metric, in float64. Search them by Euclidean distance."""
         check_is_fitted(self)
-        X = validated(self, X, dtype=np.float64, order="C", reset=False)
+        matrix = plain_matrix(self, X)
+        if matrix is None or not np.isfinite(matrix).all():
+            matrix = validated(self, X, dtype=np.float64, reset=False)
+        X = np.ascontiguousarray(matrix, np.float64)
         if hasattr(self, "scales_"):
             return X * self.scales_
         # Not BLAS, whose rounding depends on the batch: equal rows must stay equal.

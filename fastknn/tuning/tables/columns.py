@@ -59,8 +59,10 @@ def _as_array(X: Any) -> Array:
     if np.ma.is_masked(X):
         X = X.astype(object).filled(np.nan)
     # NumPy would turn the numbers in a list into text, if there is any text beside them.
-    dtype = object if isinstance(X, list | tuple) else None
-    return check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
+    if isinstance(X, list | tuple):
+        X = np.array(X, object)
+        X = X.astype(np.float64) if set(map(type, X.flat)) == {float} else X
+    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
 def _read(series: Any, kind: str | None) -> Column:

@@ -1,17 +1,21 @@
-"""Measures of density: the local outlier factor, and counts within a radius."""
+"""Measures of density: all rows' neighbours, the outlier factor, and counts within a radius."""
 
 from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from bench.contenders import THREADS
+from bench import oracle
+from bench.contenders import THREADS, Contender
 from bench.data import FEWEST_ROWS, Data, Split
-from bench.other_rows import Rows
-from bench.targets import faster
+from bench.other_rows import Rows, add_peers
+from bench.targets import faster, figure
 from bench.timing import measure, measure_call
 
+add_peers({"pynndescent": Contender("pynndescent", "pynndescent")})
+
 K, CHECKED = 20, 16
+GRAPH_K, GRAPH_CHECKED = 15, 300
 EARTH_RADIUS = 6371  # Kilometres.
 
 
@@ -28,9 +32,9 @@ def _standardised(arrays, scale):
     return _every_row(_sample((X - X.mean(axis=0)) / X.std(axis=0), len(X) * scale))
 
 
-def _pca50(arrays, scale):
-    """50,000 rows on their first 50 principal axes."""
-    X = _sample(arrays["X"], 50_000 * scale).astype(np.float64)
+def _pca50(arrays, scale, rows=50_000):
+    """Rows on their first 50 principal axes."""
+    X = _sample(arrays["X"], rows * scale).astype(np.float64)
     X -= X.mean(axis=0)
     return _every_row((X @ np.linalg.eigh(X.T @ X)[1][:, :-51:-1]).astype(np.float32))
 
@@ -56,6 +60,25 @@ def outlier_factor(contender, split):
     close = 1e-5 if contender.ours else 0.05  # Peers break ties in other ways.
     np.testing.assert_allclose(-model.negative_outlier_factor_[0], _true_factor(split.X, 0), close)
     return result
+
+
+def graph(contender, split):
+    """Each row's nearest rows. As in UMAP, the row itself counts as one of them."""
+
+    def neighbours(X):
+        if contender.ours:
+            return contender.library.Index(X).query(X, GRAPH_K)
+        index = contender.library.NNDescent(X, n_neighbors=GRAPH_K, n_jobs=THREADS, random_state=0)
+        return index.neighbor_graph[::-1]
+
+    neighbours(split.X[:5000])  # pynndescent compiles its kernels in each process.
+    result, answer = measure_call(lambda: neighbours(split.X))
+    if contender.ours:
+        oracle.check_nearest(split, answer, strict=True)
+    truth = cdist(split.X[:GRAPH_CHECKED], split.X)
+    found = np.take_along_axis(truth, answer[1][:GRAPH_CHECKED], axis=1)
+    kth = np.partition(truth, GRAPH_K - 1)[:, GRAPH_K - 1, None]
+    return result | {"recall": np.mean(found <= kth * (1 + 1e-9))}
 
 
 def _as_euclidean(split, radius):
@@ -97,6 +120,12 @@ _factors = dict.fromkeys(["fastknn", "intelex", "scikit-learn"], outlier_factor)
 
 BUILDERS = {}
 WORKLOADS = {
+    "other/graph_pca50_sift": (
+        Rows("sift", partial(_pca50, rows=200_000)),
+        dict.fromkeys(["fastknn", "pynndescent"], graph),
+        faster(1),
+        figure("recall", own="pynndescent"),
+    ),
     "other/outliers_shuttle": (Rows("shuttle", _standardised), _factors, faster(6)),
     "other/outliers_pca50_sift": (Rows("sift", _pca50), _factors, faster(6)),
     "other/count_motorcycle": (Data("motorcycle"), _counts(0.01), faster(5)),

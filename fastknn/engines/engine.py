@@ -93,6 +93,17 @@ class SplitsByKeys(Protocol):
         """A structure of all its `rows` in which a query meets only those with its own key."""
 
 
+@runtime_checkable
+class JoinsItself(Protocol):
+    """An engine may offer this, if one comparison of two rows can serve both."""
+
+    def self_join(
+        self, source: Source, k: int, leave_out: bool, n_jobs: int | None
+    ) -> tuple[Array, Array, Array] | None:
+        """Distances and rows of the `k` nearest to each of its rows, and a mask of the rows that
+        it leaves to the ordinary search. None if that is better for all."""
+
+
 @dataclass
 class BuildTask:
     """What an engine is planned and built for."""

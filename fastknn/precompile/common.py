@@ -108,6 +108,11 @@ def pca_prefix(far_group: bool) -> None:
 
 
 @common(metric=ONE_METRIC_A_NORM)
+def all_rows_against_themselves(metric: str) -> None:
+    Index(_rows(14_000, 128), metric, n_clusters=10).query(None, 1)
+
+
+@common(metric=ONE_METRIC_A_NORM)
 def approximate(metric: str) -> None:
     X = _rows(8000, 512)  # An exact query must cost enough for a short cut to be tried.
     index = Index(X, metric, n_clusters=20)

@@ -14,6 +14,7 @@ from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, Structure, build_structure
 from fastknn.search.request import Answer, Request
 from fastknn.search.selection import Selection
+from fastknn.search.self_join import exact_runner
 
 _LEAST_SHARE_APPROXIMATED = 1 / 8  # Rarer rows are gathered, and searched exactly, as quickly.
 _MOST_SELECTIONS = 2  # Each may hold another engine.
@@ -29,7 +30,7 @@ class Searcher:
         else:
             self.source = source_of(structure.rows, metric, structure.next_copy)
         engine = structure.engine if structure else Exhaustive.of(self.source)
-        self._exact = BatchRunner(engine, self.source)
+        self._exact = exact_runner(engine, self.source)
         # Made on first need. Threads that race make equal ones, so no lock can outlive a fork.
         self._approximator: Approximator | None = None
         self._selections: list[Selection] = []  # The last used first.

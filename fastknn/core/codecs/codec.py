@@ -22,10 +22,10 @@ import numpy as np
 from fastknn.core.shortlist import Shortlist, push
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3
 from fastknn.runtime.jit import helper
-from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import bits, lines_within, lowest_bit
-from fastknn.runtime.simd.memory import item, load8, on_stack, put, spread, store_tile
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
+from fastknn.runtime.records import EMPTY, Record
+from fastknn.runtime.simd.lanes import any_lane, bits, lines_within, lowest_bit, zero_tile
+from fastknn.runtime.simd.memory import item, load8, load16, on_stack, put, spread, store_tile
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, maximum
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
 _TILE_VALUES = TILE_QUERIES * TILE_ROWS
@@ -115,9 +115,8 @@ class Codec(Record):
     def filter(self, tile: "Tile", first: int, start: int, stop: int) -> None:
         """Shortlist the rows of a slab of blocks whose values are within their lines' limits."""
         for block in range(start, stop):
-            shortlist_passing(
-                tile, block, self.values(tile.panel, tile.terms, tile.queries, first, block)
-            )
+            values = self.values(tile.panel, tile.terms, tile.queries, first, block)
+            shortlist_passing(tile, first, block, values)
 
 
 class Tile(Record):
@@ -129,23 +128,33 @@ class Tile(Record):
     limits: Array1[np.float32]  # For each line, padded to eight.
     passed: Shortlist  # A run for each line,
     ends: Array1[np.int64]  # and where each run ends.
+    # Where the rows seek neighbours too: a row also passes if its value, plus the query's term, is
+    # within the row's own limit.
+    row_limits: Array1[np.float32] = EMPTY
 
 
 @helper
-def shortlist_passing(tile: Tile, block: int, values: Any) -> None:
-    lines, stored = (
-        lines_within(values, spread(tile.limits, 0, 1)),
-        on_stack(np.float32, _TILE_VALUES),
-    )
+def shortlist_passing(tile: Tile, first: int, block: int, values: Any) -> None:
+    limits = spread(tile.limits, 0, 1)
+    if len(tile.row_limits):
+        theirs = load16(tile.row_limits, block * TILE_ROWS) - spread(tile.queries.terms, first, 1)
+        excess = values - maximum(limits, theirs)
+        lines = lines_within(excess, zero_tile()) if any_lane(excess <= 0) else 0
+    else:
+        lines = lines_within(values, limits)
     if not lines:
         return
+    stored = on_stack(np.float32, _TILE_VALUES)
     store_tile(stored, 0, values, TILE_ROWS)
     while lines:
         line = lowest_bit(lines) >> 3
         lines &= -256 << 8 * line
-        end, limit = item(tile.ends, line), item(tile.limits, line)
+        end = item(tile.ends, line)
         for half in range(0, TILE_ROWS, 8):
-            some = load8(stored, line * TILE_ROWS + half)
-            ids = load8(tile.panel.ids, block * TILE_ROWS + half)
-            end = push(tile.passed, end, some, ids, bits(some <= limit))
+            some, at = load8(stored, line * TILE_ROWS + half), block * TILE_ROWS + half
+            passes = some <= item(tile.limits, line)
+            if len(tile.row_limits):
+                term = item(tile.queries.terms, first + line)
+                passes = passes | (some <= load8(tile.row_limits, at) - term)
+            end = push(tile.passed, end, some, load8(tile.panel.ids, at), bits(passes))
         put(tile.ends, line, end)

@@ -157,29 +157,33 @@ class Int8(Codec):
 
     def filter(self, tile: Tile, first: int, start: int, stop: int) -> None:
         needed, panel, codes = on_stack(np.int32, SLAB_LINES), tile.panel, tile.queries.codes
-        fill_needed(tile, first, start, stop, needed)
+        unscreened = fill_needed(tile, first, start, stop, needed)
         for block in range(start, stop):
             if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
                 products = self.segment_products(panel, codes, first, block, 0)
-                if any_above(products, spread(needed, (block - start) * 8, 1)):
+                if unscreened or any_above(products, spread(needed, (block - start) * 8, 1)):
                     shortlist_products(tile, first, block, products)
             else:
                 products = self.products(panel, codes, first, block)
-                if any_above(products, spread(needed, (block - start) * 8, 1)):
+                if unscreened or any_above(products, spread(needed, (block - start) * 8, 1)):
                     shortlist_products(tile, first, block, products)
 
 
 @helper
-def fill_needed(tile: Tile, first: int, start: int, stop: int, needed: Array) -> None:
+def fill_needed(tile: Tile, first: int, start: int, stop: int, needed: Array) -> bool:
     """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?
 
     `needed` gets, for each block from `start` and each line, the product that a row must exceed.
+    Return True instead if rows have limits of their own: those differ too much for such a test.
     """
+    if len(tile.row_limits):
+        return True
     for block in range(start, stop):
         room = load8(tile.limits, 0) - item(tile.terms.least, block)
         products = room / _factors(tile.panel, tile.queries, first, block)
         products = minimum(maximum(products, -(2**30)), 2**30)
         store(needed, (block - start) * 8, convert(products, np.int32) - 2)
+    return False
 
 
 @helper
@@ -200,6 +204,5 @@ def _brackets(
 
 @helper
 def shortlist_products(tile: Tile, first: int, block: int, products: Any) -> None:
-    shortlist_passing(
-        tile, block, _brackets(products, tile.panel, tile.terms, tile.queries, first, block)
-    )
+    brackets = _brackets(products, tile.panel, tile.terms, tile.queries, first, block)
+    shortlist_passing(tile, first, block, brackets)

@@ -1,11 +1,9 @@
 """8-bit products on AVX-512 VNNI, where one instruction does a word of a whole block."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from fastknn.core.codecs.codec import Tile
 from fastknn.core.codecs.int8 import (
@@ -17,8 +15,7 @@ from fastknn.core.codecs.int8 import (
     shortlist_products,
 )
 from fastknn.runtime.jit import instruction
-from fastknn.runtime.numba_internals import cgutils
-from fastknn.runtime.simd.lanes import zero_tile
+from fastknn.runtime.simd.lanes import any_lane, zero_tile
 from fastknn.runtime.simd.memory import load16, on_stack, spread
 from fastknn.runtime.simd.vector import I32, TILE_ROWS, call_llvm, lanewise
 
@@ -34,17 +31,6 @@ def _vpdpbusd(typing: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     return sums(sums, unsigned, signed), lanewise(emit, sums, unsigned, signed)[1]
 
 
-@instruction
-def any_lane(typing: Any, masks: Any) -> Any:
-    """Whether any lane of a tile of masks is true."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        either = functools.reduce(builder.or_, cgutils.unpack_tuple(builder, args[0]))
-        return cgutils.is_not_null(builder, builder.bitcast(either, ir.IntType(TILE_ROWS)))
-
-    return types.boolean(masks), generate
-
-
 class Int8Vnni(Int8):
     cycles_a_value = 1 / 110
     query_offset = 127
@@ -56,7 +42,7 @@ class Int8Vnni(Int8):
         """Two blocks at a time: six sums are too few to hide the instruction's latency."""
         needed, panel, codes = on_stack(np.int32, SLAB_LINES), tile.panel, tile.queries.codes
         words, starts, count = panel.words, panel.starts, panel.words.shape[1]
-        fill_needed(tile, first, start, stop, needed)
+        unscreened = fill_needed(tile, first, start, stop, needed)
         for block in range(start, stop, 2):
             other = min(block + 1, stop - 1)
             left = right = self.as_sums(zero_tile())
@@ -78,7 +64,9 @@ class Int8Vnni(Int8):
                     right = _vpdpbusd(
                         right, queries, load16(words, (other * count + word) * TILE_ROWS)
                     )
-            if any_lane(left > spread(needed, (block - start) * 8, 1)):
+            if unscreened or any_lane(left > spread(needed, (block - start) * 8, 1)):
                 shortlist_products(tile, first, block, left)
-            if other > block and any_lane(right > spread(needed, (other - start) * 8, 1)):
+            if other > block and (
+                unscreened or any_lane(right > spread(needed, (other - start) * 8, 1))
+            ):
                 shortlist_products(tile, first, other, right)

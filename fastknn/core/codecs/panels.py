@@ -8,7 +8,7 @@ import numpy as np
 from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms, Tile
 from fastknn.core.norms import ROUNDING
 from fastknn.core.space import SPARE_ROWS
-from fastknn.runtime.arrays import Array, Array1, Array2, aligned, padded
+from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned, padded
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import lane_min
 from fastknn.runtime.simd.memory import (
@@ -25,6 +25,9 @@ from fastknn.runtime.threads import run_spans
 # The kernels below as callbacks, once a codec is bound to them.
 Encode = Callable[
     [EncodedQueries, Array1[np.float32], Array2[np.float32], Array1[np.int32], int], None
+]
+PackBlocks = Callable[
+    [Panel, RowTerms, int, Array1[np.int64], Array2[np.float32], Array3[np.float32]], None
 ]
 FilterSlab = Callable[[Tile, int, int, int], None]
 
@@ -123,6 +126,18 @@ def new_queries(codec: Codec, count: int, columns: int, charged: bool = True) ->
     return EncodedQueries(columns, charged, codes, *np.zeros((3, count + 8), np.float32))
 
 
+def new_panel(
+    codec: Codec, width: int, ids: Array, first_block: Array, origins: Array
+) -> tuple[Panel, RowTerms]:
+    """With room for `pack_blocks` to fill a block for each line of `ids`."""
+    blocks = len(ids)
+    words, starts = (
+        aligned((blocks, n, TILE_ROWS)) for n in (codec.words(width), codec.segments(width))
+    )
+    panel = Panel(words, starts, np.empty(blocks, np.float32), ids, first_block, origins)
+    return panel, RowTerms(aligned((blocks, TILE_ROWS)), np.empty(blocks, np.float32))
+
+
 def pack(
     codec: Codec,
     points_of: Callable[[Array], Array],
@@ -148,11 +163,7 @@ def pack(
     wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
     if codec.is_euclidean:
         wide_origins[:, :width] = origins
-    words, starts = (
-        aligned((blocks, n, TILE_ROWS)) for n in (codec.words(width), codec.segments(width))
-    )
-    panel = Panel(words, starts, np.empty(blocks, np.float32), ids, first_block, wide_origins)
-    terms = RowTerms(aligned((blocks, TILE_ROWS)), np.empty(blocks, np.float32))
+    panel, terms = new_panel(codec, width, ids, first_block, wide_origins)
 
     def fill(span: slice) -> None:
         points, codes = points_of(ids[span].ravel()), codec.new_codes(1, wide_origins.shape[1])

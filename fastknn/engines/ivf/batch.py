@@ -8,7 +8,6 @@ from fastknn.core.collector import Collector
 from fastknn.core.shortlist import SPARE, Shortlist
 from fastknn.engines.ivf.candidates import Candidates
 from fastknn.runtime.arrays import Array1, Array2
-from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.memory import item
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
@@ -42,9 +41,13 @@ class Batch(Record):
     work: Counter = 0
     checked: Counter = 0  # Rows that passed a tile.
 
+    def limit(self, line: int) -> float:
+        """The highest value of a tile within the prune radius, for a line of the encoding."""
+        radius = self.collector.lists.states[item(self.visitors.ids, line)].prune_radius
+        if self.is_euclidean:
+            return radius * radius - item(self.tile.queries.terms, line)
+        return radius
 
-@helper
-def tile_limit(batch: Batch, line: int, query: int) -> float:
-    """The highest value of a tile that is within the prune radius, for a line of the encoding."""
-    radius = batch.collector.lists.states[query].prune_radius
-    return radius * radius - item(batch.tile.queries.terms, line) if batch.is_euclidean else radius
+    def last_block(self, first: int, lines: int, start: int, stop: int) -> int:
+        """Where so many lines from `first` may leave the blocks start:stop."""
+        return stop

@@ -8,6 +8,7 @@ import numpy as np
 from fastknn.core.source import Source
 from fastknn.engines.ivf.approximate import CellApproximations, Shortcut
 from fastknn.engines.ivf.cells import Cells
+from fastknn.engines.ivf.self_join import SelfJoin, repays_joining
 from fastknn.engines.ivf.workspace import ScanWorkspace, largest_scan_batch, scan_cycles
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.simd.vector import TILE_ROWS
@@ -42,6 +43,13 @@ class IvfEngine(NamedTuple):
         ids, starts = self.cells.panel.ids.ravel(), self.cells.panel.first_block[:-1] * TILE_ROWS
         bounds = np.minimum.reduceat(least[ids], starts), np.maximum.reduceat(greatest[ids], starts)
         return Shortcut(self.cells, partial(ScanWorkspace, cell_keys=np.column_stack(bounds)))
+
+    def self_join(
+        self, source: Source, k: int, leave_out: bool, n_jobs: int | None
+    ) -> tuple[Array, Array, Array] | None:
+        if not repays_joining(self.cells, source, k):
+            return None
+        return SelfJoin(self.cells, source, k, n_jobs).run(leave_out)
 
     def query_cycles(self) -> float:
         return scan_cycles(self.cells)

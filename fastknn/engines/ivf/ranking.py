@@ -4,7 +4,7 @@ import numpy as np
 
 from fastknn.core.collector import keep_eligible, offer, selects_rows
 from fastknn.core.shortlist import keep_between, kth_bound
-from fastknn.engines.ivf.batch import PICKS, RUN, Batch, tile_limit
+from fastknn.engines.ivf.batch import PICKS, RUN, Batch
 from fastknn.engines.ivf.candidates import refine, release
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.memory import item
@@ -33,7 +33,7 @@ class Bounds(Record):
             chosen = refine(batch.candidates, batch.collector, query, batch.picks, chosen)
             if chosen:
                 offer(batch.collector, query, query, batch.picks, chosen)
-            limit = tile_limit(batch, first + line, query)
+            limit = batch.limit(first + line)
             end, share = keep_between(passed, start, end, cut, limit, start), 2 * share
         return checked
 

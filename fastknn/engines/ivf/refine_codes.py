@@ -82,7 +82,8 @@ def refine_distance(rows: Array, row: int, queries: Array, query: int) -> tuple[
     sums = reinterpret(zeros8(), np.int32)
     for j in range(0, rows.shape[1] - TAIL_BYTES, 16):
         codes = convert(load16(rows, row * rows.shape[1] + j), np.int16)
-        sums = sums + pair_products(codes, load16(queries, query * queries.shape[1] + j))
+        others = convert(load16(queries, query * queries.shape[1] + j), np.int16)
+        sums = sums + pair_products(codes, others)
     X, x = values_of(rows, np.float64), _end(rows, row)
     Q, q = values_of(queries, np.float64), _end(queries, query)
     product = item(X, x + _SCALE) * item(Q, q + _SCALE) * lane_sum(sums)

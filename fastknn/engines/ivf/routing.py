@@ -52,11 +52,15 @@ def bound_cells(
             put(table, start + cell, bound * np.float32(unit))
 
 
+def euclidean_unit(norm: Norm, width: int) -> float:
+    """The least length in `norm` of a vector whose Euclidean length is 1."""
+    return width**-0.5 if isinstance(norm, LInf) else 1.0
+
+
 def bound_by_quantiser(
     quantiser: Quantiser, norm: Norm, table: Array, homes: Array, distances: Array
 ) -> None:
     """`bound_cells`, in the lengths of `norm`."""
     width = quantiser.centres.shape[1]
-    unit = width**-0.5 if isinstance(norm, LInf) else 1.0  # The bounds are Euclidean.
-    rounding = (width + 8) * ROUNDING
+    rounding, unit = (width + 8) * ROUNDING, euclidean_unit(norm, width)
     bound_cells(table, homes, distances, quantiser.radii, quantiser.gaps, rounding, unit)

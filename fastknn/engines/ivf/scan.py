@@ -8,7 +8,7 @@ from fastknn.core.codecs.codec import SLAB_BLOCKS
 from fastknn.core.collector import begin, finish, keys_for
 from fastknn.core.keys import may_pass
 from fastknn.core.shortlist import NO_LIMIT, push
-from fastknn.engines.ivf.batch import RUN, Batch, tile_limit
+from fastknn.engines.ivf.batch import RUN, Batch
 from fastknn.engines.ivf.estimates import Estimates
 from fastknn.engines.ivf.ranking import Bounds
 from fastknn.runtime.jit import helper, kernel
@@ -20,22 +20,25 @@ _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache
 
 
 @helper
-def _scan_cell(ranking: Any, batch: Batch, cell: int, count: int) -> int:
-    """Hand on the rows that pass for `count` encoded queries, and count those checked."""
+def scan_cell(ranking: Any, batch: Any, cell: int, count: int) -> int:
+    """Hand on the rows that pass for `count` encoded queries, and count those checked.
+
+    `batch` is a `Batch` or a `Meeting`.
+    """
     tile = batch.tile
     start, stop = item(tile.panel.first_block, cell), item(tile.panel.first_block, cell + 1)
     slab, checked = min(max(_SLAB_WORDS // tile.panel.words.shape[1], 1), SLAB_BLOCKS), 0
     for block in range(start, stop, slab):
         for first in range(0, count, TILE_QUERIES):
             lines = min(TILE_QUERIES, count - first)
+            end = batch.last_block(first, lines, block, min(block + slab, stop))
+            if end == block:
+                continue
             for line in range(TILE_QUERIES):
-                limit = -np.inf
-                if line < lines:
-                    query = np.int64(item(batch.visitors.ids, first + line))
-                    limit = min(tile_limit(batch, first + line, query), NO_LIMIT)
+                limit = min(batch.limit(first + line), NO_LIMIT) if line < lines else -np.inf
                 put(tile.limits, line, limit)
                 put(tile.ends, line, line * RUN)
-            batch.filter(tile, first, block, min(block + slab, stop))
+            batch.filter(tile, first, block, end)
             for line in range(lines):
                 checked += ranking.hand_on(batch, first, line)
     return checked
@@ -95,7 +98,7 @@ def scan_cells(ranking: Bounds | Estimates, batch: Batch) -> bool:
             if cell == 0:
                 _start_round(ranking, batch, batch.done // cells)
             count = _gather(batch, cell)
-            checked = _scan_cell(ranking, batch, cell, count)
+            checked = scan_cell(ranking, batch, cell, count)
             blocks = item(first_block, cell + 1) - item(first_block, cell)
             work += count * (int(blocks * batch.tile_cycles) + 2 * columns + 100)
         else:

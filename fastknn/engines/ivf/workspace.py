@@ -62,6 +62,12 @@ def scan_cycles(cells: Cells) -> float:
     return COSTS.scan_queries + 2 / 3 * values * cells.codec.cycles_a_value
 
 
+def block_cycles(cells: Cells, columns: int | None = None) -> float:
+    """Of the tile, for one query and one block. By default it reads all columns."""
+    values = columns or cells.panel.origins.shape[1]
+    return TILE_ROWS * (COSTS.tile_rows + values * cells.codec.cycles_a_value)
+
+
 class ScanWorkspace:
     """Exact, unless it keeps to cells within a `share` of the prune radius."""
 
@@ -92,7 +98,6 @@ class ScanWorkspace:
             stride=stride,
             states=np.empty(n_queries, CANDIDATE_STATE),
         )
-        block_values = TILE_ROWS * tile.queries.columns
         self._batch = Batch(
             collector=self.collector,
             candidates=self._candidates,
@@ -100,7 +105,7 @@ class ScanWorkspace:
             encode=partial(encode_queries, cells.codec),
             filter=partial(filter_slab, cells.codec),
             is_euclidean=cells.codec.is_euclidean,
-            tile_cycles=TILE_ROWS * COSTS.tile_rows + block_values * cells.codec.cycles_a_value,
+            tile_cycles=block_cycles(cells, tile.queries.columns),
             budget=int(TASK_WORK / space.metric.slowness),
             points=tiled,
             cell_bounds=np.empty((cells.n_cells, padded(n_queries, 8)), np.float32),
@@ -129,10 +134,7 @@ class ScanWorkspace:
     def search(self) -> int:
         batch = self._batch
         self._embed()
-        if self._cells.quantiser is None:
-            batch.cell_bounds.fill(0)
-        else:
-            self._route(self._cells.quantiser)
+        self._route()
         self._prepare_ranking()
         batch.done = batch.work = batch.checked = 0
         while self._scan():
@@ -182,8 +184,11 @@ class ScanWorkspace:
                 points, self._candidates.query_codes, largest_query_code(space.width)
             )
 
-    def _route(self, quantiser: Quantiser) -> None:
-        batch = self._batch
+    def _route(self) -> None:
+        batch, quantiser = self._batch, self._cells.quantiser
+        if quantiser is None:
+            batch.cell_bounds.fill(0)
+            return
         self._fill_table()
         least_columns(self._table, self._homes, batch.home_distances)
         self._bound(quantiser)

@@ -161,6 +161,17 @@ def any_above(typing: Any, tile: Any, limits: Any) -> Any:
 
 
 @instruction
+def any_lane(typing: Any, masks: Any) -> Any:
+    """Whether any lane of a tile of masks is true."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        either = functools.reduce(builder.or_, cgutils.unpack_tuple(builder, args[0]))
+        return cgutils.is_not_null(builder, builder.bitcast(either, ir.IntType(TILE_ROWS)))
+
+    return types.boolean(masks), generate
+
+
+@instruction
 def bit_count(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 

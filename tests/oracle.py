@@ -19,6 +19,8 @@ def _distances(X, q, metric, p=2, w=1, V=None, VI=None):
             return gaps.sum(axis=1)
         case "chebyshev":
             return gaps.max(axis=1)
+        case "canberra":
+            return (gaps / (np.abs(X) + np.abs(q))).sum(axis=1)
         case "minkowski" if p == np.inf:
             return (gaps * (np.asarray(w) > 0)).max(axis=1)
         case "minkowski":

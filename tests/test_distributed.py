@@ -173,7 +173,7 @@ def test_a_bad_value_in_one_shard_gets_the_local_error(name, arguments):
         ({}, da.from_array(X), None, "requires y"),
         ({}, dask.delayed(X), LABELS, "must be a Dask array"),
         ({}, da.from_delayed(dask.delayed(X[1:]), X.shape, float), LABELS, "declares 600"),
-        ({"metric": "precomputed"}, X, LABELS, "not one that Index takes"),
+        ({"metric": "precomputed"}, X, LABELS, "does not take metric=.precomputed"),
         ({"n_neighbors": 0}, X, LABELS, "n_neighbors"),
         ({"weights": "heavy"}, X, LABELS, "weights must be"),
         ({"tie_break": "coin"}, X, LABELS, "tie_break must be"),
@@ -305,10 +305,32 @@ def test_metrics_without_a_norm(metric):
     )
 
 
-def test_what_shards_refuse(search):
-    with pytest.raises(ValueError, match="does not take among"):
-        search.kneighbors(Q, among=[1, 2])
-    with pytest.raises(TypeError, match="X is sparse"):
-        search.kneighbors(sparse.csr_array(Q))
+@pytest.mark.parametrize("chunks", [7, 50])
+def test_queries_with_too_few_eligible_rows(chunks):
+    keys = np.r_[np.zeros(30), np.ones(10), np.full(10, 2)].astype(int)
+    among = fastknn.Same((np.arange(600) % 250 == 0).astype(int), keys)
+    queries = da.from_array(Q, (chunks, 3))
+    model = spread.KNeighborsRegressor(weights="distance").fit(
+        da.from_array(X, UNEVEN), VALUES, WEIGHTS
+    )
+    local = fastknn.KNeighborsRegressor(weights="distance").fit(X, VALUES, WEIGHTS)
+    for method in ("kneighbors", "predict"):
+        expected = getattr(local, method)(Q, among=among, partial=True)
+        assert_identical(getattr(model, method)(queries, among=among, partial=True), expected)
+    with pytest.raises(ValueError, match="query 30 has only 3 eligible rows"):
+        model.kneighbors(queries, among=among)[1][:35].compute()
+    with pytest.raises(ValueError, match="query 40 has no neighbors that vote"):
+        model.predict(queries, among=among)[:42].compute()
+
+
+def test_sparse_chunks():
+    rows, queries = (da.from_array(a, (170, 3)).map_blocks(sparse.csr_array) for a in (X, Q))
+    model = spread.KNeighborsClassifier().fit(rows, LABELS)
+    local = fastknn.KNeighborsClassifier().fit(X, LABELS)
+    assert_identical(model.predict_proba(queries), local.predict_proba(Q))
+    assert_identical(model.kneighbors(), local.kneighbors())
+
+
+def test_products_are_no_weights():
     with pytest.raises(ValueError, match="from zero up"):
         spread.KNeighborsRegressor(weights="distance", metric="inner_product").fit(X, VALUES)

@@ -1,6 +1,7 @@
-"""Cutting Dask and NumPy arrays into blocks of whole rows."""
+"""Cutting Dask, NumPy and sparse arrays into blocks of whole rows."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -8,11 +9,12 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from scipy.sparse import issparse
 
-from fastknn.estimators.validation import naming_bad_column
 from fastknn.runtime.arrays import Array
 from fastknn.search.checks import as_matrix
-from fastknn.search.frames import raise_for_bad_column
+
+_SPARSE_ROW_VALUES = 1024  # What a sparse row is taken to hold, as only its worker knows.
 
 
 def sized(values: Any, name: str, convert: Callable[[Any], Array]) -> Any:
@@ -25,21 +27,23 @@ def sized(values: Any, name: str, convert: Callable[[Any], Array]) -> Any:
     return convert(values)
 
 
-def sized_matrix(X: Any) -> Any:
+def sized_matrix(X: Any, allow_nan: bool) -> Any:
     """`sized`, for rows or queries."""
-    matrix = sized(X, "X", _local_matrix)
+    matrix = sized(X, "X", partial(as_block, allow_nan=allow_nan))
     if matrix.ndim != 2:
         raise ValueError(f"X must be 2-D, one row a point, but has shape {matrix.shape}")
     return matrix
 
 
-def _local_matrix(X: Any) -> Array:
-    """`X` as an array. A frame's values are checked here, as the workers get no column names."""
-    with naming_bad_column(X):
-        matrix = as_matrix(X, "X")
-    if hasattr(X, "columns") and not np.isfinite(matrix).all():
-        raise_for_bad_column(X, "X")
-    return matrix
+def as_block(X: Any, allow_nan: bool = False) -> Any:
+    """Local rows as an array or a CSR matrix. An error in a frame names its column."""
+    return X.tocsr() if issparse(X) else as_matrix(X, "X", allow_nan=allow_nan)
+
+
+def row_bytes(matrix: Any) -> int:
+    """About the size of one row of a `sized_matrix`."""
+    width, sparse = matrix.shape[1], issparse(getattr(matrix, "_meta", matrix))
+    return (min(width, _SPARSE_ROW_VALUES) if sparse else width) * matrix.dtype.itemsize
 
 
 def chunk_sizes(matrix: Any) -> list[int]:
@@ -65,13 +69,13 @@ def row_blocks(values: Any, sizes: Sequence[int]) -> list[Delayed]:
         chunks = (tuple(sizes), *values.shape[1:])
         return values.rechunk(chunks).to_delayed().ravel().tolist()
     # Part of the graph, and not scattered, so that they outlive any worker.
-    return [dask.delayed(np.array(values[span]), pure=False) for span in spans(sizes)]
+    return [dask.delayed(values[span].copy(), pure=False) for span in spans(sizes)]
 
 
 def check_length(block: Any, size: int, name: str) -> None:
     """Raise if a chunk is not as long as its array says, which would shift all later rows."""
-    if len(block) != size:
+    if block.shape[0] != size:
         raise ValueError(
-            f"a chunk of {name} has {len(block)} rows, but its Dask array declares {size}: "
+            f"a chunk of {name} has {block.shape[0]} rows, but its Dask array declares {size}: "
             "call compute_chunk_sizes() on it"
         )

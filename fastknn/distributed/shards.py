@@ -15,12 +15,20 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from fastknn.core.select import select_nearest
-from fastknn.distributed.blocks import check_length, chunk_sizes, cut, row_blocks, spans
+from fastknn.distributed.blocks import (
+    as_block,
+    check_length,
+    chunk_sizes,
+    cut,
+    row_blocks,
+    row_bytes,
+    spans,
+)
 from fastknn.estimators.backends.lookup import Lookup
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.runtime.arrays import Array
-from fastknn.search.checks import as_matrix
 from fastknn.search.request import Request
+from fastknn.search.rules import Rule
 
 MERGED_AT_ONCE = 8
 # Limits on one block of queries: every shard gets a copy of it, and sends back its neighbours.
@@ -65,17 +73,22 @@ class Neighbors(NamedTuple):
 
 
 def _search(
-    k: int, span: slice, leaves_out: bool, voting: bool, queries: Any, shard: Shard
+    k: int, span: slice, leaves_out: bool, voting: bool, queries: Any, among: Any, shard: Shard
 ) -> Neighbors:
     """A shard's answer to the queries in `span`: with `leaves_out`, to those training rows."""
     check_length(queries, span.stop - span.start, "X")
     index, own = shard.voting_index if voting else shard.index, None
+    held = slice(shard.first, shard.first + len(shard.index))
+    if isinstance(among, Rule):
+        among = among.part(span).replaced(row_ranks=among.row_ranks[held])
+    elif among is not None:
+        among = among[held]
     # No block of training rows straddles two shards.
-    if leaves_out and shard.first <= span.start < shard.first + len(shard.index):
+    if leaves_out and held.start <= span.start < held.stop:
         own = np.arange(span.start, span.stop) - shard.first
         if index is shard.voters:
             own[shard.targets.row_weights(own) == 0] = -1
-    request = Request(as_matrix(queries, "X"), shard.n_jobs, own, name="X")
+    request = Request(as_block(queries), shard.n_jobs, own, name="X", among=among)
     distances, rows = Lookup(index, request).nearest(k)
     values = weights = None
     if targets := shard.targets:
@@ -101,9 +114,9 @@ def _own_rows(span: slice, shard: Shard) -> Array:
 class Shards:
     """The client's handle on all shards. They leave the cluster when it is dropped."""
 
-    def __init__(self, shards: Sequence[Delayed], sizes: Sequence[int], row_bytes: int) -> None:
+    def __init__(self, shards: Sequence[Delayed], sizes: Sequence[int], row_size: int) -> None:
         self.persisted: Sequence[Delayed] = dask.persist(*shards)
-        self.sizes, self.row_bytes = sizes, row_bytes
+        self.sizes, self.row_size = sizes, row_size  # The second is in bytes.
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a fitted distributed model lives on its cluster, and cannot be pickled")
@@ -115,21 +128,22 @@ class Shards:
     def updated(self, function: Callable[[Shard], Shard]) -> "Shards":
         """The shards that `function` makes of these."""
         shards = list(map(dask.delayed(function, pure=False), self.persisted))
-        return Shards(shards, self.sizes, self.row_bytes)
+        return Shards(shards, self.sizes, self.row_size)
 
     def query(
         self,
         Q: Any,
         k: int,
-        finish: Callable[[Neighbors], Sequence[Array]],
+        among: Any,
+        finish: Callable[[int, Neighbors], Sequence[Array]],
         examples: Sequence[Array],
         voting: bool = False,
     ) -> Sequence[Any]:
         """The arrays that `finish` makes of the `k` neighbours of each query.
 
-        `Q` is `sized`, or None for each training row but itself. The results are like `examples`
-        but for their length, and are lazy unless `Q` is a NumPy array. With `voting`, rows of
-        weight zero are not neighbours.
+        `Q` is `sized`, or None for each training row but itself, and `among` is checked. `finish`
+        also gets the number of its first query. The results are like `examples` but for their
+        length, and are lazy unless `Q` is local. With `voting`, no row of weight zero is found.
         """
         token = uuid.uuid4().hex
         graph: dict[Any, Any] = {}
@@ -139,8 +153,8 @@ class Shards:
             graph[key] = (function, *inputs)
             return key
 
-        row_bytes = self.row_bytes if Q is None else Q.shape[1] * Q.dtype.itemsize
-        longest = max(1, min(BLOCK_BYTES // row_bytes, BLOCK_NEIGHBORS // k))
+        row_size = self.row_size if Q is None else row_bytes(Q)
+        longest = max(1, min(BLOCK_BYTES // row_size, BLOCK_NEIGHBORS // k))
         cuts = [cut(size, longest) for size in (self.sizes if Q is None else chunk_sizes(Q))]
         sizes = [size for parts in cuts for size in parts] or [0]
         blocks = [] if Q is None else row_blocks(Q, sizes)
@@ -149,20 +163,22 @@ class Shards:
             for shard, parts in zip(self.persisted, cuts, strict=True)
             for span in spans(parts)
         ]
-        answers = []
+        answers, eligible = [], dask.delayed(among, pure=False, traverse=False)
         for key, span in zip(keys, spans(sizes), strict=True):
             search, merge = partial(_search, k, span, Q is None, voting), partial(_merge, k)
-            found = [task("search", search, key, shard.key) for shard in self.persisted]
+            found = [
+                task("search", search, key, eligible.key, shard.key) for shard in self.persisted
+            ]
             while len(found) > 1:
                 groups = spans(cut(len(found), MERGED_AT_ONCE))
                 found = [task("merge", merge, *found[group]) for group in groups]
-            answers.append(task("finish", finish, *found))
+            answers.append(task("finish", partial(finish, span.start), *found))
 
         name = f"fastknn-query-{token}"
-        inputs: list[Any] = [*blocks, *self.persisted]
+        inputs: list[Any] = [*blocks, eligible, *self.persisted]
         source = Delayed(name, HighLevelGraph.from_collections(name, graph, inputs))
         results = [_as_array(source, answers, at, sizes, like) for at, like in enumerate(examples)]
-        return dask.compute(*results) if isinstance(Q, np.ndarray) else results
+        return results if Q is None or isinstance(Q, da.Array) else dask.compute(*results)
 
 
 def _as_array(

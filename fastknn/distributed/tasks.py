@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.distributed.blocks import check_length
+from fastknn.distributed.blocks import as_block, check_length
 from fastknn.distributed.shards import Neighbors, Shard
 from fastknn.estimators.backends.protocol import Backend
 from fastknn.estimators.backends.voters import Voters
 from fastknn.estimators.labels import decode_labels, encode_labels, merge_classes, real_targets
+from fastknn.estimators.supervised import no_votes
 from fastknn.estimators.targets import Column, Targets, new_targets, with_classes
 from fastknn.estimators.voting.aggregation import average, class_shares, elect
 from fastknn.estimators.voting.weighting import Votes, weigh
 from fastknn.runtime.arrays import Array
-from fastknn.search.checks import as_matrix
+from fastknn.search.queries import check_full
 
 ReadTargets = Callable[[Array, Array | None], Targets]  # From a chunk's y and sample weights.
 Combine = Callable[[Votes, Array], list[Array]]  # From votes, and the targets that they index.
@@ -40,10 +41,10 @@ def build_shard(
     y: Any = None,
     sample_weight: Any = None,
 ) -> Shard:
-    rows, targets = as_matrix(X, "X"), None
+    rows, targets = as_block(X), None
     check_length(rows, span.stop - span.start, "X")
     if read:
-        check_length(y, len(rows), "y")
+        check_length(np.asarray(y), rows.shape[0], "y")
         targets = read(y, sample_weight)
     return Shard(build(rows), span.start, n_jobs, targets)
 
@@ -82,20 +83,37 @@ def renumber(classes: list[Array], class_weights: list[Array], shard: Shard) -> 
     return with_voters(dataclasses.replace(shard, targets=targets))
 
 
-def distances_and_rows(found: Neighbors) -> list[Array]:
-    return [found.distances, found.rows]
+def neighbors(partial: bool, return_distance: bool, first: int, found: Neighbors) -> list[Array]:
+    """The answer of `kneighbors` to the queries from number `first` on."""
+    if not partial:
+        check_full(found.rows, first)
+    if not return_distance:
+        return [found.rows]
+    return [np.where(found.rows < 0, np.inf, found.distances), found.rows]
 
 
-def rows_alone(found: Neighbors) -> list[Array]:
-    return [found.rows]
-
-
-def vote(weights: Any, bandwidth: float | None, combine: Combine, found: Neighbors) -> list[Array]:
+def vote(
+    weights: Any,
+    bandwidth: float | None,
+    combine: Combine,
+    partial: bool,
+    first: int,
+    found: Neighbors,
+) -> list[Array]:
     """Aggregate as a local model does whose training rows are these neighbours, in turn."""
+    voted = ~np.isnan(found.distances[:, 0])
+    if not (partial or voted.all()):
+        raise no_votes(first + int(voted.argmin()))
     rows = np.arange(found.rows.size).reshape(found.rows.shape)
     by_row = None if found.weights is None else found.weights.ravel().take
-    votes = weigh(found.distances, rows, weights, bandwidth, by_row)
-    return combine(votes, found.values.reshape(rows.size, *found.values.shape[2:]))
+    votes = weigh(found.distances[voted], rows[voted], weights, bandwidth, by_row)
+    parts = combine(votes, found.values.reshape(rows.size, *found.values.shape[2:]))
+    if voted.all():
+        return parts
+    wholes = [np.full((len(voted), *part.shape[1:]), np.nan) for part in parts]
+    for whole, part in zip(wholes, parts, strict=True):
+        whole[voted] = part
+    return wholes
 
 
 def winners(classes: list[Array], nearest_wins: bool, votes: Votes, labels: Array) -> list[Array]:

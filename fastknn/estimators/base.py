@@ -171,7 +171,7 @@ class NeighborsBase(BaseEstimator):
         if voters is not None and Q is None:  # The voters lack some of these queries.
             Q, own = model.rows(), np.arange(model.size)
             own[model.targets.row_weights(own) == 0] = -1
-        effort = self.n_probe, self.recall
+        effort = None if model.sparse else self.n_probe, self.recall  # Sparse rows get no cells.
         request = Request(Q, self.n_jobs, own, None, *effort, "X", among, None, bool(partial))
         return Lookup(model.backend if voters is None else voters, request)
 

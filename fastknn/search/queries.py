@@ -74,11 +74,11 @@ def count_within(rows: GrowingRows, request: Request, radius: Any) -> Array:
     )
 
 
-def check_full(rows: Array) -> None:
-    """Raise if some query of an answer was padded."""
+def check_full(rows: Array, first: int = 0) -> None:
+    """Raise if some query of an answer was padded. The queries are numbered from `first`."""
     if len(short := np.flatnonzero(rows[:, -1] < 0)):
         raise ValueError(
-            f"query {short[0]} has only {np.count_nonzero(rows[short[0]] >= 0)} eligible rows, but "
+            f"query {first + short[0]} has only {np.sum(rows[short[0]] >= 0)} eligible rows, but "
             f"needs {rows.shape[1]} neighbours. Pass partial=True to take those that there are."
         )
 

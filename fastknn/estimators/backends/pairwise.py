@@ -66,6 +66,9 @@ class PairwiseScan:
     def __len__(self) -> int:
         return sum(block.shape[0] for block in self._blocks) - len(self._removed)
 
+    def __sizeof__(self) -> int:
+        return sum(block.size * block.dtype.itemsize for block in self._blocks)
+
     @property
     def data(self) -> Any:
         """All rows in one matrix, removed ones too."""

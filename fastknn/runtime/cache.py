@@ -12,15 +12,18 @@ import secrets
 import sys
 from pathlib import Path
 
-import llvmlite
+import llvmlite.binding
 import numba
 
 from fastknn.runtime.stamp import code_stamp
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "compiled"
+# Not `platform.machine()`, which names the kernel's architecture also to a 32-bit Python.
+ARCHITECTURE = llvmlite.binding.get_process_triple().split("-")[0]
 _COMPILER = "-".join(
     [
+        ARCHITECTURE,  # Each has a level "generic", and machines may share a cache.
         f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}",
         f"{sys.platform}-numba{numba.__version__}-llvmlite{llvmlite.__version__}",
         f"O{int(numba.config.OPT)}{'-checked' if numba.config.BOUNDSCHECK else ''}",

@@ -2,14 +2,13 @@
 
 import ctypes
 import os
-import platform
 import sys
 from typing import NamedTuple
 
 import llvmlite.binding
 import numba
 
-from fastknn.runtime.cache import has_shipped_kernels
+from fastknn.runtime.cache import ARCHITECTURE, has_shipped_kernels
 
 
 class Level(NamedTuple):
@@ -35,15 +34,19 @@ _LEVELS = (X86_VNNI, X86_V3, ARM_DOTPROD, GENERIC)  # The best first.
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 
+def _has_arm_dot_product() -> bool:
+    """LLVM cannot say: its list of features lacks this on Linux, and is empty on Apple's chips."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)
+    return sys.platform == "darwin"  # Every Mac from the M1 on has it.
+
+
 def _host_features() -> frozenset[str]:
     """What this CPU has, unless the user has told numba otherwise."""
     listed = numba.config.CPU_FEATURES
-    if listed is None and platform.machine() in ("aarch64", "arm64"):
-        # LLVM's list lacks the dot product on Linux, and is empty on Apple's chips, which have it.
-        on_linux = sys.platform == "linux"
-        found = ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP if on_linux else True
-        return ARM_DOTPROD.features if found else frozenset()
-    if listed is None and platform.machine() in ("x86_64", "AMD64"):
+    if listed is None and ARCHITECTURE in ("aarch64", "arm64"):
+        return ARM_DOTPROD.features if _has_arm_dot_product() else frozenset()
+    if listed is None and ARCHITECTURE == "x86_64":
         listed = llvmlite.binding.get_host_cpu_features().flatten()
     return frozenset(name[1:] for name in (listed or "").split(",") if name.startswith("+"))
 
@@ -65,3 +68,4 @@ LEVEL = _chosen_level(os.environ.get("FASTKNN_CPU_LEVEL"))
 # Only the tiles gain from AVX-512, so all other kernels are built once for both levels.
 BASE_LEVEL = X86_V3 if LEVEL == X86_VNNI else LEVEL
 HAS_AVX2 = "avx2" in LEVEL.features
+HAS_NEON = "neon" in LEVEL.features

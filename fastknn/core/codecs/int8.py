@@ -11,7 +11,6 @@ import math
 from typing import Any, ClassVar
 
 import numpy as np
-from llvmlite import ir
 
 from fastknn.core.codecs.codec import (
     SLAB_BLOCKS,
@@ -27,7 +26,6 @@ from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.lanes import any_above, lane_max, lane_sum, zero_tile, zeros8, zeros16
 from fastknn.runtime.simd.memory import item, load8, load16, on_stack, spread, store
 from fastknn.runtime.simd.vector import (
-    I32,
     TILE_ROWS,
     absolute,
     add_product,
@@ -44,12 +42,6 @@ SLAB_LINES = SLAB_BLOCKS * 8
 LEAST_SCALE = np.float32(2**-60)  # Values whose squares underflow then round to zero.
 # Rounding a million columns adds up to 512 to this, and two such lengths multiply to under 2^30.
 _PER_LENGTH = np.float32(1 / 32_000)
-
-
-def joined_lines(builder: Any, low: Any, high: Any) -> Any:
-    """One LLVM vector from two, for instructions that are narrower than a block."""
-    order = list(range(2 * low.type.count))
-    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(I32, len(order)), order))
 
 
 @helper

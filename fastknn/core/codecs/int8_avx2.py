@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from fastknn.core.codecs.int8 import LEAST_SCALE, SEGMENT_COLUMNS, Int8, joined_lines
+from fastknn.core.codecs.int8 import LEAST_SCALE, SEGMENT_COLUMNS, Int8
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import instruction
 from fastknn.runtime.numba_internals import cgutils
@@ -27,9 +27,10 @@ from fastknn.runtime.simd.vector import (
     absolute,
     add_product,
     call_llvm,
+    join,
     maximum,
     reinterpret,
-    shuffle,
+    split,
     where,
 )
 
@@ -40,10 +41,10 @@ _BYTES, _SHORTS = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16)
 def _pairs_of(builder: Any, name: str, operand: Any, result: Any, a: Any, b: Any) -> Any:
     """One of AVX2's multiply-and-add-neighbours instructions, on both halves of 16 words."""
     halves = []
-    for lanes in (range(8), range(8, 16)):
-        left, right = (builder.bitcast(shuffle(builder, x, lanes), operand) for x in (a, b))
+    for words in zip(split(builder, a, 8), split(builder, b, 8), strict=True):
+        left, right = (builder.bitcast(half, operand) for half in words)
         halves.append(call_llvm(builder, f"llvm.x86.avx2.{name}", result, left, right))
-    return joined_lines(builder, *halves)
+    return join(builder, halves)
 
 
 @instruction

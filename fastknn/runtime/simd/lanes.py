@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from fastknn.runtime.cpu import HAS_AVX2
+from fastknn.runtime.cpu import HAS_AVX2, HAS_NEON
 from fastknn.runtime.jit import instruction
 from fastknn.runtime.numba_internals import cgutils
 from fastknn.runtime.simd.vector import (
@@ -19,10 +19,13 @@ from fastknn.runtime.simd.vector import (
     compare,
     emit_maximum,
     emit_minimum,
+    join,
     shuffle,
+    split,
 )
 
 _I64 = ir.IntType(64)
+_REGISTER_LANES = 8 if HAS_AVX2 else 4  # Of 32 bits.
 
 
 def _constant(vector: Vector, values: Any) -> Any:
@@ -71,12 +74,15 @@ def lane(typing: Any, vector: Any, number: Any) -> Any:
     return vector.dtype(vector, types.intp), generate
 
 
+def _halved(combine: Callable[..., Any], builder: Any, line: Any, lanes: int) -> Any:
+    while line.type.count > lanes:
+        line = combine(builder, *split(builder, line, line.type.count // 2))
+    return line
+
+
 def fold(combine: Callable[..., Any], builder: Any, vector: Any) -> Any:
     """Combine the halves of a vector until one lane is left: always in the same order."""
-    line = builder.extract_value(vector, 0)
-    while half := line.type.count // 2:
-        low, high = (shuffle(builder, line, range(at, at + half)) for at in (0, half))
-        line = combine(builder, low, high)
+    line = _halved(combine, builder, builder.extract_value(vector, 0), 1)
     return builder.extract_element(line, I32(0))
 
 
@@ -100,6 +106,15 @@ def lane_max(typing: Any, vector: Any) -> Any:
     return _reduction(emit_maximum, vector)
 
 
+def _add_neighbours(builder: Any, line: Any) -> Any:
+    if HAS_NEON:  # LLVM would merge the additions below with later ones, and miss this.
+        parts = split(builder, line, 4)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        name = "llvm.aarch64.neon.addp.v4i32"
+        return join(builder, [call_llvm(builder, name, a.type, a, b) for a, b in pairs])
+    return builder.add(*(shuffle(builder, line, range(at, line.type.count, 2)) for at in (0, 1)))
+
+
 @instruction
 def pair_products(typing: Any, a: Any, b: Any) -> Any:
     """The products of int16 lanes, with each two neighbours added, in int32."""
@@ -109,9 +124,7 @@ def pair_products(typing: Any, a: Any, b: Any) -> Any:
         wide, sums = ir.VectorType(I32, a.lanes), []
         other = builder.sext(builder.extract_value(args[1], 0), wide)
         for line in cgutils.unpack_tuple(builder, args[0], a.height):
-            products = builder.mul(builder.sext(line, wide), other)
-            even, odd = (shuffle(builder, products, range(at, a.lanes, 2)) for at in (0, 1))
-            sums.append(builder.add(even, odd))
+            sums.append(_add_neighbours(builder, builder.mul(builder.sext(line, wide), other)))
         return cgutils.pack_array(builder, sums)
 
     return result(a, b), generate
@@ -128,12 +141,11 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 def _by_halves(sign: str, extreme: Callable[..., Any], builder: Any, args: Any) -> list[Any]:
-    """For each line of a tile, eight lanes that show whether any value passes the line's limit."""
+    """For each line of a tile, a register that shows whether any value passes the line's limit."""
     masks = []
     for line, limit in zip(*(cgutils.unpack_tuple(builder, x) for x in args), strict=True):
-        halves = (shuffle(builder, line, range(at, at + 8)) for at in (0, 8))
-        limit = shuffle(builder, limit, range(8))
-        masks.append(compare(builder, sign, extreme(builder, *halves), limit))
+        line = _halved(extreme, builder, line, _REGISTER_LANES)
+        masks.append(compare(builder, sign, line, shuffle(builder, limit, range(_REGISTER_LANES))))
     return masks
 
 
@@ -188,6 +200,18 @@ _ORDERS = bytearray(
 )
 
 
+def _look_up_words(builder: Any, line: Any, order: Any) -> Any:
+    """Permute eight words by NEON's look-up of bytes in a table of two registers."""
+    places = builder.mul(order, order.type([0x04040404] * 8))
+    places = builder.add(places, order.type([0x03020100] * 8))
+    table, halves = (
+        split(builder, builder.bitcast(words, ir.VectorType(ir.IntType(8), 32)), 16)
+        for words in (line, places)
+    )
+    name = "llvm.aarch64.neon.tbl2.v16i8"
+    return join(builder, [call_llvm(builder, name, half.type, *table, half) for half in halves])
+
+
 @instruction
 def to_front(typing: Any, vector: Any, chosen: Any) -> Any:
     """The lanes whose bit is set in the 8 bits `chosen`, then the others, each in order."""
@@ -203,6 +227,8 @@ def to_front(typing: Any, vector: Any, chosen: Any) -> Any:
         if HAS_AVX2:  # LLVM finds this instruction for the loop below only some of the time.
             line = builder.bitcast(line, order.type)
             moved = call_llvm(builder, "llvm.x86.avx2.permd", order.type, line, order)
+        elif HAS_NEON:
+            moved = _look_up_words(builder, line, order)
         else:
             moved = line
             for place in map(I32, range(8)):

@@ -8,9 +8,19 @@ from typing import Any
 from llvmlite import ir
 from numba import config, types
 
+from fastknn.runtime.cpu import HAS_NEON
 from fastknn.runtime.jit import instruction
 from fastknn.runtime.numba_internals import cgutils, populate_array
-from fastknn.runtime.simd.vector import I32, TILE_QUERIES, TILE_ROWS, Vector, broadcast, call_llvm
+from fastknn.runtime.simd.vector import (
+    I32,
+    TILE_QUERIES,
+    TILE_ROWS,
+    Vector,
+    broadcast,
+    call_float,
+    call_llvm,
+    shuffle,
+)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
@@ -86,6 +96,15 @@ def _store(array: Any, vector: Any) -> Any:
     return generate
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    if not (HAS_NEON and isinstance(value.type, ir.FloatType)):
+        return broadcast(builder, value, TILE_ROWS)
+    # NEON multiplies by one lane for free. Without the fence, LLVM would fill all lanes as it
+    # loads, which takes a turn on the multipliers' pipelines.
+    register = builder.insert_element(ir.VectorType(value.type, 4)(ir.Undefined), value, I32(0))
+    return shuffle(builder, call_float(builder, "arithmetic.fence", register), [0] * TILE_ROWS)
+
+
 @instruction
 def spread(typing: Any, array: Any, at: Any, stride: Any) -> Any:
     """A tile whose lines each repeat one value. The values lie `stride` apart."""
@@ -95,7 +114,7 @@ def spread(typing: Any, array: Any, at: Any, stride: Any) -> Any:
         for number in range(TILE_QUERIES):
             at = builder.add(args[1], builder.mul(args[2], args[2].type(number)))
             value = builder.load(_address(context, builder, array, args[0], at, 1))
-            lines.append(broadcast(builder, value, TILE_ROWS))
+            lines.append(_repeated(builder, value))
         return cgutils.pack_array(builder, lines)
 
     return Vector(array.dtype, TILE_ROWS, TILE_QUERIES)(array, types.intp, types.intp), generate

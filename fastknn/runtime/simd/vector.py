@@ -48,6 +48,21 @@ def shuffle(builder: Any, line: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(line, line, ir.Constant(ir.VectorType(I32, len(order)), order))
 
 
+def split(builder: Any, line: Any, lanes: int) -> list[Any]:
+    """Parts of so many lanes, for instructions that are narrower than a line."""
+    starts = range(0, line.type.count, lanes)
+    return [shuffle(builder, line, range(start, start + lanes)) for start in starts]
+
+
+def join(builder: Any, parts: list[Any]) -> Any:
+    """One line from its parts, whose number is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = join(builder, parts[: len(parts) // 2]), join(builder, parts[len(parts) // 2 :])
+    order = list(range(2 * low.type.count))
+    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(I32, len(order)), order))
+
+
 def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     blank = ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined)
     return shuffle(builder, builder.insert_element(blank, scalar, I32(0)), [0] * lanes)

@@ -7,7 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
-from fastknn.runtime.cpu import GENERIC, LEVEL
+from fastknn.runtime.cpu import HAS_AVX2
 
 
 def normal(*shape):
@@ -44,7 +44,7 @@ def test_a_small_far_group_gets_a_finer_prefix(offset):
     X[::50] += offset
     index = Index(X)
     prefix = index._rows.snapshot.indexed[0].searcher.structure.engine.cells.prefix
-    assert prefix.short == (LEVEL != GENERIC and not offset)
+    assert prefix.short == (HAS_AVX2 and not offset)
     assert (prefix.clustered == 16 * len(prefix.axes)) == bool(offset)
     oracle.assert_nearest(index.query(X[:8] + 0.01, 10), X, X[:8] + 0.01)
 

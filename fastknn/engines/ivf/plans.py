@@ -19,7 +19,7 @@ from fastknn.engines.ivf.pca_prefix import PcaPrefix, make_prefix
 from fastknn.engines.ivf.projection import rounding_share
 from fastknn.engines.survey import PROBES, Probes, Survey, sample_points
 from fastknn.runtime.arrays import Array, padded
-from fastknn.runtime.cpu import GENERIC, LEVEL
+from fastknn.runtime.cpu import HAS_AVX2
 from fastknn.runtime.simd.vector import TILE_ROWS
 
 _BYTES_ERROR = 1.03  # A prefix in bytes lets through rows up to about so many radii away.
@@ -206,8 +206,8 @@ def _shaped_prefix(probes: Probes, axes: Array, rng: np.random.Generator) -> Pca
     projected = product_table(probes.queries, axes)
     while clustered < size and _radii_long(probes, projected[:, clustered:]) > 0.8:
         clustered += TILE_ROWS
-    # 16 bits must add next to nothing to the prune radius.
-    short = LEVEL != GENERIC and rounding_share(width) * _radii_long(probes, probes.queries) < 0.002
+    # 16 bits must add next to nothing to the prune radius. On NEON, float32 is the quicker.
+    short = HAS_AVX2 and rounding_share(width) * _radii_long(probes, probes.queries) < 0.002
     return make_prefix(axes, clustered, short, rng)
 
 

@@ -4,12 +4,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.linalg import hadamard
 
 from fastknn.core.margins import Margins, prune_radius_for
 from fastknn.core.space import as_points, euclidean_lengths, new_points
+from fastknn.core.tables import SEGMENT
 from fastknn.engines.ivf.pca_prefix import make_prefix
 from fastknn.engines.ivf.projection import LONGEST
 from fastknn.runtime.arrays import padded
+
+# In place of a generator, this leaves the axes as they are.
+NO_TURN = SimpleNamespace(standard_normal=lambda shape, dtype: np.eye(*shape, dtype=dtype))
 
 
 def stored_axes(prefix, width):
@@ -63,6 +68,19 @@ def test_rounding_and_stretch_are_within_their_bounds(width, size, short):
     assert (errors <= prefix.rounding * np.linalg.norm(rows, axis=1)).all()
 
 
+@pytest.mark.parametrize("size", [16, 64])
+def test_rounding_allows_for_all_sums_rounding_up_at_once(size):
+    # The segments' sums cancel, but their errors do not, so the error grows with sqrt(size).
+    # Each starts at its sign, and then adds just over half a unit in the last place if that is
+    # positive, and just under if not: all round up.
+    segment, signs = np.r_[1, np.full(SEGMENT - 1, 2.0**-12)], hadamard(size)[:, :, None]
+    axes = signs * segment * (1 + signs * (segment < 1) * 2.0**-12) / size**0.5
+    prefix = make_prefix(np.float32(axes.reshape(size, -1)), 16, False, NO_TURN)
+    row = np.tile(segment, size)
+    error = np.linalg.norm(prefixes_of(row[None], prefix) - stored_axes(prefix, len(row)) @ row)
+    assert 0.4 < error / (prefix.rounding * np.linalg.norm(row)) <= 1
+
+
 def test_radius_allows_for_two_prefixes_that_round_apart():
     rng = np.random.default_rng(0)
     prefix = make_prefix(random_axes(48, 48, rng), 16, True, rng)
@@ -71,8 +89,7 @@ def test_radius_allows_for_two_prefixes_that_round_apart():
 
 def test_radius_allows_for_a_row_whose_prefix_rounds_outwards():
     # Axes that are not turned have no skew, whose margin would cover this.
-    no_turn = SimpleNamespace(standard_normal=lambda shape, dtype: np.eye(*shape, dtype=dtype))
-    prefix = make_prefix(np.eye(48, dtype=np.float32), 16, True, no_turn)
+    prefix = make_prefix(np.eye(48, dtype=np.float32), 16, True, NO_TURN)
     assert prefix.stretch == 0
     assert_within_radius(prefix, np.zeros(48), np.ones(48))
 

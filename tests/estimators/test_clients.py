@@ -27,7 +27,9 @@ CLASSES = [name for name in neighbors.__all__ if hasattr(getattr(neighbors, name
 def test_ours_are_instances_of_theirs_and_fit_each_other(name):
     ours, theirs = (getattr(module, name)().fit(X, LABELS) for module in (fastknn, neighbors))
     assert isinstance(ours, type(theirs))
-    assert ours.__sklearn_tags__() == theirs.__sklearn_tags__()
+    tags = theirs.__sklearn_tags__()
+    tags.input_tags.sparse = True  # scikit-learn 1.6.0 takes sparse rows, but does not say so.
+    assert ours.__sklearn_tags__() == tags
     expected = neighbors.NearestNeighbors().fit(X).kneighbors(X)
     assert_allclose(neighbors.NearestNeighbors().fit(ours).kneighbors(X), expected, atol=1e-7)
     assert_allclose(fastknn.NearestNeighbors().fit(theirs).kneighbors(X), expected)

@@ -159,7 +159,7 @@ def test_scikit_learns_interface_is_all_there(name):
         # scikit-learn's classes also hold the other kind of query's parameter, as None.
         public = {n for n in dir(theirs) if n[0] != "_"} - {"radius", "n_neighbors"}
         assert public <= set(dir(ours))
-        methods = [n for n in public if inspect.ismethod(getattr(theirs, n))]
+        methods = [n for n in public if inspect.ismethod(getattr(theirs, n, None))]
         pairs += [(getattr(ours, n), getattr(theirs, n)) for n in methods]
     for mine, reference in pairs:
         parameters = inspect.signature(mine).parameters

@@ -114,7 +114,7 @@ def test_long_documents(metric, length):
 
 
 def test_more_columns_than_the_first_hash_table_holds():
-    X = sparse.random_array((3000, 2**30), density=30 / 2**30, format="csr", rng=0)
+    X = sparse.random(3000, 2**30, 30 / 2**30, "csr", float, np.random.default_rng(0))
     index = sparse_index(X, "cosine")
     assert_array_equal(index.query(X[:50], 1)[1][:, 0], np.arange(50))
     assert index.__sizeof__() < 100 * X.nnz

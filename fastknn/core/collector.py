@@ -95,11 +95,9 @@ def finish(collector: Collector, line: int, query: int, ids: Array, count: int) 
 
 
 @helper
-def abandon(collector: Collector, query: int) -> None:
-    """Forget the one query in flight, so that it can begin again."""
-    if collector.goal != NEAREST:
-        collector.total -= item(collector.counts, query)
-        put(collector.counts, query, 0)
+def can_restart(collector: Collector, query: int) -> bool:
+    """Whether nothing is delivered yet, so that the query may `begin` again."""
+    return collector.goal == NEAREST or item(collector.counts, query) == 0
 
 
 @helper

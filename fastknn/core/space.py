@@ -10,25 +10,49 @@ from fastknn.core.metrics import Metric
 from fastknn.core.norms import L2, ROUNDING, Norm, accumulate, join_lanes, to_length
 from fastknn.core.rows import Rows, widened
 from fastknn.runtime.arrays import Array, frozen, padded
-from fastknn.runtime.jit import kernel
+from fastknn.runtime.jit import helper, kernel, wide_kernel
 from fastknn.runtime.simd.lanes import zeros16
-from fastknn.runtime.simd.memory import item, load16, put
+from fastknn.runtime.simd.memory import item, line_of, load16, put
 from fastknn.runtime.simd.vector import TILE_QUERIES
 
 SPARE_ROWS = TILE_QUERIES - 1  # After the last point, so that a last tile can read whole.
 _SAMPLE = 64
+_CACHED_ROWS = 256
+
+
+@helper
+def _embedded(value: float, centre: float, scale: float) -> float:
+    scaled: float = (np.float64(value) - centre) * scale
+    scaled = -CLAMP if scaled < -CLAMP else scaled  # NaN stays.
+    return CLAMP if scaled > CLAMP else scaled
+
+
+@helper
+def embed_row(row: Array, centre: Array, scales: Array, point: Array) -> None:
+    for j in range(len(row)):
+        put(point, j, _embedded(item(row, j), item(centre, j), item(scales, j)))
+
+
+@wide_kernel
+def embed_rows(rows: Array, centre: Array, scales: Array, points: Array) -> None:
+    """Write each row's point, with zeros in the rest of its line and in any further lines."""
+    width = rows.shape[1]
+    for row in range(len(points)):
+        point, used = line_of(points, row, points.shape[1]), width if row < len(rows) else 0
+        if used:
+            embed_row(line_of(rows, row, width), centre, scales, point)
+        for j in range(used, len(point)):
+            put(point, j, 0)
 
 
 @kernel
-def embed_rows(
-    rows: Array, centre: Array, scales: Array, out: Array, at: int, by_row: int, by_column: int
-) -> None:
-    """Write the point of each row into `out` from `at`, with the given strides."""
+def embed_columns(rows: Array, centre: Array, scales: Array, columns: Array, at: int) -> None:
     width = rows.shape[1]
-    for row in range(rows.shape[0]):
+    for first in range(0, len(rows), _CACHED_ROWS):
         for j in range(width):
-            value = (np.float64(item(rows, row * width + j)) - item(centre, j)) * item(scales, j)
-            put(out, at + row * by_row + j * by_column, min(max(value, -CLAMP), CLAMP))
+            origin, scale, to = item(centre, j), item(scales, j), j * columns.shape[1] + at
+            for row in range(first, min(first + _CACHED_ROWS, len(rows))):
+                put(columns, to + row, _embedded(item(rows, row * width + j), origin, scale))
 
 
 @kernel
@@ -66,14 +90,17 @@ class Space(NamedTuple):
 
     def embed(self, rows: Array) -> Array:
         """The points of `rows`, laid out by `new_points`."""
-        points = new_points(len(rows), self.width)
-        self.embed_into(points, 0, points.shape[1], 1, widened(rows))
+        points = np.empty((len(rows) + SPARE_ROWS, padded(self.width, 16)), np.float32)
+        self.embed_into(widened(rows), points)
         return points
 
-    def embed_into(self, out: Array, at: int, by_row: int, by_column: int, rows: Array) -> None:
-        """Write the points of C-ordered rows from a flat offset, with the given strides."""
-        rows = rows if self.metric.lift is None else self.lifted(rows)
-        embed_rows(rows, self.centre, self.scales, out, at, by_row, by_column)
+    def embed_into(self, rows: Array, points: Array) -> None:
+        """Write the points of C-ordered rows, and zeros in the rest of `points`."""
+        embed_rows(self.lifted(rows), self.centre, self.scales, points)
+
+    def embed_by_column(self, rows: Array, columns: Array, at: int) -> None:
+        """Write the points of C-ordered rows, from the place `at` of each of `columns`."""
+        embed_columns(self.lifted(rows), self.centre, self.scales, columns, at)
 
     def lifted(self, rows: Array) -> Array:
         if self.metric.lift is None:

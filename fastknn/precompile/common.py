@@ -73,6 +73,11 @@ def engines(algorithm: str, metric: str, width: int) -> None:
     _search(_rows(2000, width), metric=metric, algorithm=algorithm)
 
 
+@common(algorithm=["kd_tree", "ball_tree"])
+def trees_with_a_top(algorithm: str) -> None:
+    Index(_rows(40_000, 3), algorithm=algorithm)
+
+
 @common(metric=METRICS, dtype=DTYPES)
 def metrics(metric: str, dtype: str) -> None:
     X = _rows(400, 2, dtype, top=1.5) if metric == "haversine" else _rows(400, 20, dtype)

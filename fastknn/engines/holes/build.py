@@ -106,7 +106,7 @@ def build_blocks(rows: Array, space: Space, n_jobs: int | None) -> Blocks:
     points, patterns = np.empty(rows.shape, np.float32), np.empty(count, np.uint64)
 
     def embed(span: slice) -> None:
-        space.embed_into(points, span.start * width, width, 1, widened(rows[span]))
+        space.embed_into(widened(rows[span]), points[span])
         hash_patterns(points[span], patterns[span])
 
     run_spans(embed, count, 10 + 4 * width, n_jobs)

@@ -76,7 +76,7 @@ class HolesWorkspace:
 
     def search(self) -> int:
         scan = self._scan
-        self._space.embed_into(scan.points, 0, self._space.width, 1, self.collector.queries)
+        self._space.embed_into(self.collector.queries, scan.points)
         scan.done = scan.work = 0
         while scan_blocks(scan):
             checkpoint()

@@ -176,7 +176,7 @@ class ScanWorkspace:
 
     def _embed(self) -> None:
         space, prefix, points = self._cells.space, self._cells.prefix, self._points
-        space.embed_into(points, 0, points.shape[1], 1, self.collector.queries)
+        space.embed_into(self.collector.queries, points)
         self._measure_lengths()
         if prefix is not None:
             prefix.project(points, self._lengths, self._projected)

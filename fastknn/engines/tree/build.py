@@ -1,158 +1,179 @@
-"""Building the tree, one level at a time.
+"""Building the tree: each thread cuts whole subtrees, and then bounds their children."""
 
-A cut moves a run of points into the other of two arrays, eight at a time and without branches.
-"""
-
-from functools import partial
-from typing import Any
+import itertools
 
 import numpy as np
 
 from fastknn.core.norms import L2, Norm
-from fastknn.core.rows import widened
 from fastknn.core.space import Space
-from fastknn.engines.tree.shapes import FAN_OUT, Shape, plane_heights
-from fastknn.runtime.arrays import Array, Array1, Array2, Array3, Array4, aligned, padded
+from fastknn.engines.tree.cuts import copy_run, cut_run, longest_run, new_columns, run_of, set_run
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, Tree
+from fastknn.engines.tree.shapes import FAN_OUT, Shape
+from fastknn.engines.tree.top import Chunks, divide_rows, enter_rows, gather_part, part_count
+from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned
 from fastknn.runtime.jit import helper, kernel
-from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import bit_count, bits, to_front
-from fastknn.runtime.simd.memory import item, load8, put, store
-from fastknn.runtime.threads import run_spans
+from fastknn.runtime.records import Counter, Record
+from fastknn.runtime.simd.memory import item, on_stack, put
+from fastknn.runtime.spans import cut_evenly
+from fastknn.runtime.threads import divide, run, run_spans
 
-LEAF_SIZE = 64
-INNER = -1  # The size of a child that is a node, not a leaf.
-
-
-class Tree(Record):
-    children: Array3[np.int32]  # (node, FAN_OUT, 2): a leaf's start and size, or a node and INNER.
-    sizes: Array2[np.int32]  # (node, FAN_OUT): the points below each child.
-    bounds: Array4[np.float32]  # (node, column, 2, FAN_OUT)
-    columns: Array2[np.float32]  # The points by column, in leaf order. Padded.
-    ids: Array1[np.int32]
-    depth: int
+_NODE_RUNS = 3 * FAN_OUT
+_PIECES = 2  # Tasks for each thread: subtrees are unequal, and none should wait long for the last.
 
 
-class Level(Record):
-    """The nodes of one depth. A *run* is a first point, a count, and whether `back` holds them."""
+class Subtrees(Record):
+    """Those that one task builds, with their nodes numbered from 0."""
 
-    front: Array2[np.float32]  # The points by column, and their ids. Leaves end up here.
-    back: Array2[np.float32]
+    chunks: Chunks
+    front: Array2[np.float32]  # The whole tree's points and ids. Leaves end up here.
+    back: Array2[np.float32]  # For one subtree, from its first point.
+    normal: Array1[np.float32]  # Scratch space.
     runs: Array2[np.int32]  # For each node.
-    children: Array3[np.int32]  # For each node and child, a run. Zeroed at first.
-    bounds: Array4[np.float32]
+    children: Array3[np.int32]  # (node, FAN_OUT, 3): a first point, a count, and a node or 0.
+    n_nodes: Counter = 0
+    depth: Counter = 0
 
 
 @helper
-def _cut(shape: Shape, source: Array, target: Array, start: int, count: int, normal: Array) -> int:
-    """Move a run of 16 or more to `target`, in two non-empty sides; return the first one's size."""
-    low, high, cut = shape.choose_plane(source, start, count, normal)
-    left, right, at, taken = start, start + count, start, (count - 1) % 8 + 1
-    while at < start + count:
-        # Both ends get the whole vector; what does not belong there is overwritten later. The odd
-        # points go first, with the lanes past them between the two sides.
-        below = bits(plane_heights(source, at, normal, low, high) <= cut) | (0xFF << taken & 0xFF)
-        for line in range(0, source.size, source.shape[1]):
-            values = to_front(load8(source, line + at), below)
-            store(target, line + left, values)
-            store(target, line + right - 8, values)
-        above = 8 - bit_count(below)
-        left, right, at, taken = left + taken - above, right - above, at + taken, 8
-    return left - start if start < left < start + count else count // 2
-
-
-@helper
-def _copy_run(source: Array, target: Array, start: int, count: int) -> None:
-    """Copy a run and nothing beside it, which another thread may own."""
-    for line in range(start, source.size, source.shape[1]):
-        if count < 8:
-            for at in range(line, line + count):
-                put(target, at, item(source, at))
-        else:
-            for at in range(line, line + count, 8):
-                inside = min(at, line + count - 8)
-                store(target, inside, load8(source, inside))
-
-
-@helper
-def _run_of(runs: Array, child: int) -> Any:
-    return np.int64(item(runs, 3 * child)), np.int64(item(runs, 3 * child + 1)), runs[child, 2]
+def _split_node(shape: Shape, subtrees: Subtrees, node: int, base: int) -> None:
+    """Cut its longest run until it has `FAN_OUT` children. The long ones become nodes."""
+    front, back, normal = subtrees.front, subtrees.back, subtrees.normal
+    runs = on_stack(np.int32, _NODE_RUNS)
+    start, count, in_back = run_of(subtrees.runs, node)
+    for child in range(FAN_OUT):
+        set_run(runs, child, start, 0 if child else count, in_back)
+    for new in range(1, FAN_OUT):
+        old = longest_run(runs, 0, new)
+        start, count, in_back = run_of(runs, old)
+        if count <= LEAF_SIZE:
+            break
+        source, target = (back, front) if in_back else (front, back)
+        at, to = (start - base, start) if in_back else (start, start - base)
+        low, high, offset = shape.choose_plane(source, at, count, normal)
+        below = cut_run(source, at, target, to, count, (normal, low, high, offset))
+        below = below if 0 < below < count else count // 2
+        set_run(runs, old, start, below, 1 - in_back)
+        set_run(runs, new, start + below, count - below, 1 - in_back)
+    for child in range(FAN_OUT):
+        start, count, in_back = run_of(runs, child)
+        if count > LEAF_SIZE:
+            set_run(subtrees.runs, subtrees.n_nodes, start, count, in_back)
+            subtrees.n_nodes += 1
+        elif in_back:
+            copy_run(back, start - base, front, start, count)
+        inner = subtrees.n_nodes - 1 if count > LEAF_SIZE else 0
+        set_run(subtrees.children, node * FAN_OUT + child, start, count, inner)
 
 
 @kernel
-def split_nodes(
-    shape: Shape, norm: Norm, level: Level, first: int, stop: int, normal: Array
+def grow_subtrees(
+    shape: Shape, subtrees: Subtrees, starts: Array, first: int, stop: int, roots: Array
 ) -> None:
-    """Cut the largest part of each of nodes first:stop until it has `FAN_OUT` children, and bound
-    them. `normal` is scratch space."""
-    front, back, width = level.front, level.back, len(normal)
-    for node in range(first, stop):
-        runs = level.children[node]
-        for field in range(3):
-            put(runs, field, item(level.runs, 3 * node + field))
-        for new in range(1, FAN_OUT):
-            old = 0
-            for child in range(1, new):
-                old = child if runs[child, 1] > runs[old, 1] else old
-            start, count, in_back = _run_of(runs, old)
-            if count <= LEAF_SIZE:
-                break
-            source, target = (back, front) if in_back else (front, back)
-            size = _cut(shape, source, target, start, count, normal)
-            runs[old, 1], runs[old, 2] = size, 1 - in_back
-            runs[new, 0], runs[new, 1], runs[new, 2] = start + size, count - size, 1 - in_back
-        for child in range(FAN_OUT):
-            start, count, in_back = _run_of(runs, child)
-            to = node * width * 2 * FAN_OUT + child
-            if not count:
-                put(level.bounds, to, np.inf)
-                continue
-            shape.bound(norm, back if in_back else front, start, start + count, level.bounds, to)
-            if count <= LEAF_SIZE and in_back:
-                _copy_run(back, front, start, count)
+    """Build those over the parts first:stop, a level at a time, and write their `roots`."""
+    for part in range(first, stop):
+        base, node, depth = item(starts, part), subtrees.n_nodes, 0
+        gather_part(subtrees.chunks, part, subtrees.front, base)
+        put(roots, part, node)
+        set_run(subtrees.runs, node, base, item(starts, part + 1) - base, 0)
+        subtrees.n_nodes += 1
+        while node < subtrees.n_nodes:
+            level, node, depth = range(node, subtrees.n_nodes), subtrees.n_nodes, depth + 1
+            for each in level:
+                _split_node(shape, subtrees, each, base)
+        subtrees.depth = max(subtrees.depth, depth)
 
 
-def build_tree(
-    rows: Array, space: Space, shape: Shape, n_jobs: int | None, root_sizes: Array | None = None
-) -> Tree:
-    """One tree; or a forest, whose first nodes are roots over so many consecutive rows each."""
-    count, width = len(rows), space.width
-    norm = space.metric.norm if shape.bounds_by_norm else L2()
-    # An odd number of cache lines keeps the columns of a leaf in different cache sets.
-    stride = padded(count + 16, 32) + 16
-    front, back = (np.empty((width + 1, stride), np.float32) for _ in range(2))
+@kernel
+def enter_nodes(shape: Shape, norm: Norm, tree: Tree, first: int, children: Array) -> None:
+    """Write and bound the nodes from `first`, whose `children` number nodes from there."""
+    width = len(tree.columns)
+    for own in range(len(children) * FAN_OUT - 1, -1, -1):
+        place, (start, count, inner) = first * FAN_OUT + own, run_of(children, own)
+        put(tree.children, 2 * place, first + inner if inner else start)
+        put(tree.children, 2 * place + 1, INNER if inner else count)
+        put(tree.sizes, place, count)
+        to = place // FAN_OUT * width * 2 * FAN_OUT + place % FAN_OUT
+        if not count:
+            for at in range(to, to + width * 2 * FAN_OUT, 2 * FAN_OUT):
+                put(tree.bounds, at, np.inf)
+                put(tree.bounds, at + FAN_OUT, -np.inf)
+        elif not (inner and shape.bound_by_children(tree.bounds, first + inner, to)):
+            shape.bound(norm, tree.columns, start, start + count, tree.bounds, to)
+
+
+def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> Tree:
+    parts = part_count(len(rows), space.width)
+    if parts == 1:
+        return build_forest(rows, space, shape, np.array([len(rows)]), n_jobs)[0]
+    chunks = divide_rows(rows, space, shape, parts, n_jobs)
+    sizes, n_top = chunks.runs[:, :, 1].sum(axis=0), (parts - 1) // (FAN_OUT - 1)
+    front = new_columns(len(rows), space.width)
+    tree, roots = _grow(space, shape, front, chunks, sizes, n_top, n_jobs)
+    if n_top > 1:  # The root's children come before the parts.
+        sizes = np.concatenate([sizes.reshape(FAN_OUT, -1).sum(axis=1), sizes])
+    starts = (np.cumsum(sizes) - sizes) % len(rows)
+    children = np.column_stack([starts, sizes, np.r_[1:n_top, roots]]).astype(np.int32)
+    enter_nodes(shape, _norm(space, shape), tree, 0, children.reshape(n_top, FAN_OUT, 3))
+    return tree._replace(depth=tree.depth + 2)
+
+
+def build_forest(
+    rows: Array, space: Space, shape: Shape, sizes: Array, n_jobs: int | None
+) -> tuple[Tree, Array]:
+    """Trees over so many consecutive rows each, and their roots."""
+    front = new_columns(len(rows), space.width)
+    work = 3 * (space.width + 1)
+    run_spans(
+        lambda span: enter_rows(space, rows, span, front, span.start), len(rows), work, n_jobs
+    )
+    return _grow(space, shape, front, Chunks(), sizes, 0, n_jobs)
+
+
+def _norm(space: Space, shape: Shape) -> Norm:
+    return space.metric.norm if shape.bounds_by_norm else L2()
+
+
+def _grow(
+    space: Space,
+    shape: Shape,
+    front: Array,
+    chunks: Chunks,
+    sizes: Array,
+    n_top: int,
+    n_jobs: int | None,
+) -> tuple[Tree, Array]:
+    """Subtrees over parts of these `sizes`, and their roots. The first `n_top` nodes are blank."""
+    starts, roots = np.zeros(len(sizes) + 1, np.int64), np.empty(len(sizes), np.int32)
+    np.cumsum(sizes, out=starts[1:])
+    count, width = int(starts[-1]), space.width
     front[:, count:] = 0
+    cuts = (count // (len(sizes) * LEAF_SIZE)).bit_length() + 2
+    spans, threads = divide(count, 1.5 * (width + 3) * cuts, n_jobs)
+    spans = cut_evenly(starts, len(spans) * (_PIECES if threads > 1 else 1))
 
-    def enter(span: slice) -> None:
-        space.embed_into(front, span.start, 1, stride, widened(rows[span]))
-        back[:, span] = 0  # The root is cut on one thread, which should not wait for pages.
-        front[width, span].view(np.int32)[:] = np.arange(span.start, span.stop, dtype=np.int32)
+    def grow(span: slice) -> tuple[Array, int]:
+        # A node with all its children leaves at least one point to each of the other seven.
+        most = (starts[span.stop] - starts[span.start]) // (FAN_OUT - 1) + span.stop - span.start
+        runs, children = np.empty((most, 3), np.int32), np.empty((most, FAN_OUT, 3), np.int32)
+        back, normal = new_columns(sizes[span].max(), width), np.empty(width, np.float32)
+        subtrees = Subtrees(chunks, front, back, normal, runs, children)
+        grow_subtrees(shape, subtrees, starts, span.start, span.stop, roots)
+        return children[: subtrees.n_nodes].copy(), subtrees.depth
 
-    def split(level: Level, span: slice) -> None:
-        split_nodes(shape, norm, level, span.start, span.stop, np.empty(width, np.float32))
-
-    run_spans(enter, count, 4 * (width + 1), n_jobs)
-    runs = np.array([[0, count, 0]], np.int32)
-    if root_sizes is not None:
-        starts = np.cumsum(root_sizes) - root_sizes
-        runs = np.column_stack([starts, root_sizes, 0 * starts]).astype(np.int32)
-    nodes, children, sizes, bounds = len(runs), [], [], []
-    while len(runs):
-        children.append(np.zeros((len(runs), FAN_OUT, 3), np.int32))
-        bounds.append(np.zeros((len(runs), width, 2, FAN_OUT), np.float32))
-        level = Level(front, back, runs, children[-1], bounds[-1])
-        work = 3 * (width + 2) * int(runs[:, 1].sum()) / len(runs)
-        run_spans(partial(split, level), len(runs), work, n_jobs)
-        made = level.children.reshape(-1, 3)
-        sizes.append(level.children[:, :, 1].copy())
-        inner = np.flatnonzero(made[:, 1] > LEAF_SIZE)
-        runs = made[inner]
-        made[inner, 0], made[inner, 1] = np.arange(nodes, nodes + len(inner)), INNER
-        nodes += len(inner)
-    return Tree(
-        children=np.concatenate([level[:, :, :2] for level in children]),
-        sizes=np.concatenate(sizes),
-        bounds=np.concatenate(bounds, out=aligned((nodes, width, 2, FAN_OUT))),
+    children, depths = zip(*run(grow, spans, threads), strict=True)
+    *firsts, nodes = itertools.accumulate(map(len, children), initial=n_top)
+    tree = Tree(
+        children=np.empty((nodes, FAN_OUT, 2), np.int32),
+        sizes=np.empty((nodes, FAN_OUT), np.int32),
+        bounds=aligned((nodes, width, 2, FAN_OUT)),
         columns=front[:width],
         ids=front[width].view(np.int32),
-        depth=len(bounds),
+        depth=max(depths),
     )
+
+    def enter(task: int) -> None:
+        enter_nodes(shape, _norm(space, shape), tree, firsts[task], children[task])
+        roots[spans[task]] += firsts[task]
+
+    run(enter, range(len(spans)), threads)
+    return tree, roots

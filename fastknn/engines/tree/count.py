@@ -8,13 +8,14 @@ from fastknn.core.collector import Collector, begin, finish, offer
 from fastknn.core.margins import CLAMP
 from fastknn.core.norms import Norm, to_power
 from fastknn.core.shortlist import NO_LIMIT, keep_between
-from fastknn.engines.tree.build import INNER, LEAF_SIZE
+from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.engines.tree.walk import Walk, point_length, scan_leaf
+from fastknn.engines.tree.walk import Walk, embed_query
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_sum, lowest_bit
-from fastknn.runtime.simd.memory import item, line_of, load8, put
+from fastknn.runtime.simd.memory import item, line_of, load8, put, store
 from fastknn.runtime.simd.vector import where
 
 
@@ -32,8 +33,10 @@ def _inner_radius(collector: Collector, stand_in: float, length: float) -> float
 @helper
 def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) -> int:
     """Answer one query, and return the work done."""
-    tree, collector, shortlist, stack = walk.tree, walk.collector, walk.shortlist, walk.codes
-    point = line_of(walk.points, query, walk.points.shape[1])
+    tree, collector, shortlist, stack = walk.tree, walk.collector, walk.shortlists, walk.stacks.ids
+    point = line_of(walk.points, 0, len(walk.centre))
+    powers = line_of(walk.leaf_powers, 0, LEAF_SIZE)
+    embed_query(walk, query, point)
     length = point_length(norm, point)
     begin(collector, 0, query, length)
     outer = min(to_power(norm, collector.lists.states[0].prune_radius), NO_LIMIT)
@@ -51,13 +54,16 @@ def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) ->
         )
         work += 4 * FAN_OUT
         while partly:
-            at, partly = (node * FAN_OUT + lowest_bit(partly)) * 2, partly & (partly - 1)
-            first, size = np.int64(item(tree.children, at)), item(tree.children, at + 1)
+            first, size = child_of(tree, node * FAN_OUT + lowest_bit(partly))
+            partly &= partly - 1
             if size == INNER:
                 put(stack, waiting, first)
                 waiting += 1
                 continue
-            end = scan_leaf(norm, walk, first, first + size, query, point, outer, doubtful)
+            store(powers, 0, measure_leaf(norm, tree, first, size, point))
+            end = push_leaf(
+                tree, walk.key_bounds, collector, query, first, powers, outer, shortlist, doubtful
+            )
             doubtful = keep_between(shortlist, doubtful, end, inner, outer, doubtful)
             within, work = within + end - doubtful, work + size
             if doubtful > LEAF_SIZE:
@@ -68,12 +74,12 @@ def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) ->
     return work
 
 
-@kernel
+@wide_kernel
 def count_in_tree(shape: Shape, norm: Norm, walk: Walk, stand_ins: Array) -> bool:
     """As `walk_tree`, where every point is one eligible row. `stand_ins` are for the radii."""
     work = 0
     while walk.done < len(walk.order) and work <= walk.budget:
-        query = item(walk.order, walk.done)
+        query = np.int64(item(walk.order, walk.done))
         work += _count(shape, norm, walk, query, item(stand_ins, query))
         walk.done += 1
     walk.work += work

@@ -7,25 +7,27 @@ import numpy as np
 
 from fastknn.core.collector import COUNT
 from fastknn.core.keys import RowKeys
-from fastknn.core.norms import L1, L2
+from fastknn.core.norms import L1
 from fastknn.core.rows import Rows, take
-from fastknn.core.shortlist import new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import Space
 from fastknn.engines.costs import COSTS, TYPICAL_K, Work, building_cycles, measuring_cycles
 from fastknn.engines.engine import BuildTask, Plan
 from fastknn.engines.survey import Survey
-from fastknn.engines.tree.build import LEAF_SIZE, Tree, build_tree
+from fastknn.engines.tree.build import build_forest, build_tree
 from fastknn.engines.tree.count import count_in_tree
 from fastknn.engines.tree.fine import answer_finely, build_fine_tree
+from fastknn.engines.tree.homes import order_by_leaf
 from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
-from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.engines.tree.walk import Walk, find_leaves, shortlist_size, walk_tree
+from fastknn.engines.tree.nodes import LEAF_SIZE, Tree
+from fastknn.engines.tree.shapes import Shape
+from fastknn.engines.tree.walk import MOST_LINES, Walk, line_buffers, walk_tree
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.binding import bind
 from fastknn.runtime.threads import TASK_WORK, checkpoint
 
 _BLURRED_SHARE = 1 / 32  # A guess at the share of the rows that a blurred query measures.
+_MOST_LISTED = 2**14  # Neighbours, on all lines together.
 _LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
 # A walk looks at the points within so many radii, and more where many columns share few
 # dimensions, which boxes fit badly. They also fit badly around the diamond of the L1 norm.
@@ -76,9 +78,9 @@ class TreeEngine(NamedTuple):
 
     def by_group(self, rows: Rows, keys: RowKeys, n_jobs: int | None) -> "TreeEngine":
         order, sizes = keys.order(), np.diff(keys.starts)
-        root_sizes = np.concatenate([[0], sizes[sizes > 0]])
-        forest = build_tree(take(rows, order), self.space, self.shape, n_jobs, root_sizes)
-        roots = np.where(sizes > 0, np.cumsum(sizes > 0), 0).astype(np.int32)
+        tree_sizes = np.concatenate([[0], sizes[sizes > 0]])  # Keys without rows share the first.
+        forest, roots = build_forest(take(rows, order), self.space, self.shape, tree_sizes, n_jobs)
+        roots = roots[np.where(sizes > 0, np.cumsum(sizes > 0), 0)]
         return TreeEngine(self.space, self.shape, forest, KeyBounds(roots=roots)).renumbered(order)
 
     def point_cycles(self) -> float:
@@ -100,28 +102,29 @@ class TreeWorkspace:
     def __init__(self, engine: TreeEngine, source: Source, n_queries: int, most_k: int) -> None:
         self._space, self._shape, tree, bounds = engine
         self._norm, self._point_cycles = self._space.metric.norm, engine.point_cycles()
-        self._source, self._width = source, self._space.width
-        self._points = np.empty((n_queries, self._space.width), np.float32)
-        self.collector = source.collector(self._space.margins, 1, most_k)
+        self._source, self._count = source, n_queries
+        self._is_lifted = self._space.metric.lift is not None
+        lines = max(1, min(n_queries, MOST_LINES, _MOST_LISTED // most_k))
+        self.collector = source.collector(self._space.margins, lines, most_k)
         self._walk = Walk(
             tree=tree,
             key_bounds=bounds,
             collector=self.collector,
-            points=self._points,
-            order=np.arange(n_queries),
-            codes=np.empty(tree.depth * FAN_OUT, np.int32),
-            nodes=np.empty(tree.depth, np.int32),
-            shortlist=new_shortlist(shortlist_size(most_k)),
-            deferred=np.empty(0 if len(bounds.least) or len(bounds.roots) else n_queries, np.int64),
+            centre=self._space.centre,
+            scales=self._space.scales,
             budget=int(TASK_WORK / self._point_cycles / source.metric.slowness),
+            order=np.arange(n_queries, dtype=np.int32),
+            deferred=np.empty(0 if len(bounds.least) or len(bounds.roots) else n_queries, np.int32),
+            **line_buffers(tree, lines, most_k),
         )
         self._walk_tree = bind(walk_tree, self._shape, self._norm, self._walk)
 
     def search(self) -> int:
-        points, walk, collector = self._points, self._walk, self.collector
-        self._space.embed_into(points, 0, self._width, 1, collector.queries)
-        if len(points) >= _LEAST_ORDERED:
-            self._order_by_leaf()
+        walk, collector = self._walk, self.collector
+        if self._is_lifted:
+            walk.lifted = self._space.lifted(collector.queries)
+        if self._count >= _LEAST_ORDERED:
+            walk.order = self._order()
         walk.done = walk.work = 0
         if collector.goal == COUNT and self._counts_whole_nodes():
             stand_ins = self._space.stand_ins(collector.radii)
@@ -157,11 +160,7 @@ class TreeWorkspace:
         exceptions = collector.own, collector.alive, collector.next_copy, collector.row_keys
         return collector.is_tight and not any(map(len, exceptions))
 
-    def _order_by_leaf(self) -> None:
+    def _order(self) -> Array:
         if len(self._walk.key_bounds.roots):  # Each tree of a forest is small.
-            self._walk.order = np.argsort(self.collector.query_keys)
-            return
-        tree, places = self._walk.tree, np.empty(len(self._points), np.uint16)
-        shift = max(len(tree.ids).bit_length() - 16, 0)
-        find_leaves(self._shape, L2(), tree, self._points, shift, places)
-        self._walk.order = np.argsort(places, kind="stable")
+            return np.argsort(self.collector.query_keys).astype(np.int32)
+        return order_by_leaf(self._shape, self._walk, self._count)

@@ -12,9 +12,11 @@ from fastknn.core.metrics import resolve_metric
 from fastknn.core.norms import Norm, accumulate, to_power
 from fastknn.core.rows import take, widened
 from fastknn.core.space import Space, fit_space
-from fastknn.engines.tree.build import INNER, LEAF_SIZE, build_tree
+from fastknn.engines.tree.build import build_tree
+from fastknn.engines.tree.leaves import point_length
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE
 from fastknn.engines.tree.shapes import FAN_OUT, Boxes, powers_to_boxes
-from fastknn.engines.tree.walk import Walk, point_length
+from fastknn.engines.tree.walk import Walk
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, Array4
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
@@ -159,15 +161,18 @@ def _search_finely(
 
 
 @kernel
-def walk_fine_tree(norm: Norm, tree: FineTree, walk: Walk, points: Array, stack: Array) -> bool:
+def walk_fine_tree(
+    norm: Norm, tree: FineTree, walk: Walk, points: Array, stack: Array, nodes: Array
+) -> bool:
     """As `walk_tree`. `points` has a line for each entry of the walk's order."""
     work = 0
     while walk.done < len(walk.order) and work <= walk.budget:
-        query, point = item(walk.order, walk.done), line_of(points, walk.done, points.shape[1])
+        query, point = (
+            np.int64(item(walk.order, walk.done)),
+            line_of(points, walk.done, points.shape[1]),
+        )
         work += (
-            4
-            * LEAF_SIZE
-            * _search_finely(norm, tree, walk.collector, query, point, stack, walk.nodes)
+            4 * LEAF_SIZE * _search_finely(norm, tree, walk.collector, query, point, stack, nodes)
         )
         walk.done += 1
     walk.work += work
@@ -177,9 +182,10 @@ def walk_fine_tree(norm: Norm, tree: FineTree, walk: Walk, points: Array, stack:
 def answer_finely(space: Space, tree: FineTree, walk: Walk, queries: Array) -> None:
     """Answer some of the queries of a walk's collector."""
     collector, coarse = walk.collector, walk.collector.margins
-    fine_walk = walk._replace(order=queries, nodes=np.empty(tree.depth, np.int32), done=0)
+    fine_walk = walk._replace(order=queries, done=0)
+    nodes = np.empty(tree.depth, np.int32)
     points, stack = fine_points(space, collector.queries[queries]), np.empty(tree.depth * FAN_OUT)
     collector.margins = tree.margins
-    while walk_fine_tree(space.metric.norm, tree, fine_walk, points, stack):
+    while walk_fine_tree(space.metric.norm, tree, fine_walk, points, stack, nodes):
         checkpoint()
     collector.margins, walk.work = coarse, fine_walk.work

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastknn.core.keys import NEVER
-from fastknn.engines.tree.build import INNER, Tree
+from fastknn.engines.tree.nodes import INNER, Tree, child_of
 from fastknn.engines.tree.shapes import FAN_OUT
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import kernel
@@ -26,10 +26,7 @@ class KeyBounds(Record):
 def bound_children(tree: Tree, bounds: KeyBounds) -> None:
     """Children come after their parents, so this goes backwards."""
     for child in range(bounds.least.size - 1, -1, -1):
-        first, size = (
-            np.int64(item(tree.children, 2 * child)),
-            np.int64(item(tree.children, 2 * child + 1)),
-        )
+        first, size = child_of(tree, child)
         lows, highs = bounds.least_of_points, bounds.greatest_of_points
         if size == INNER:
             lows, highs = values_of(bounds.least, np.int32), values_of(bounds.greatest, np.int32)

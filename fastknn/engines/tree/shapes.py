@@ -1,7 +1,7 @@
 """The two shapes of a tree's nodes: how each is cut, bounded, and measured from a query.
 
-While a tree is built, points are stored by column, with their ids as one more column. A node's
-bounds have the shape (column, 2, FAN_OUT).
+Points are stored by column; while they are cut, their ids are one more column. A node's bounds have
+the shape (column, 2, FAN_OUT). An empty child has infinity and then minus infinity.
 """
 
 from typing import Any, ClassVar
@@ -34,9 +34,9 @@ def _sample_stride(count: int) -> int:
 
 
 @helper
-def _widest_axis(columns: Array, start: int, count: int) -> tuple[int, float]:
+def _widest_axis(columns: Array, start: int, count: int) -> tuple[int, Any]:
     """The column that varies most in a sample of the run, and the sample's mean there."""
-    axis, cut, widest = 0, 0.0, -1.0
+    axis, cut, widest = 0, np.float32(0), np.float32(-1)
     stride = _sample_stride(count)
     share = np.float32(1 / (8 * ((count - 8) // stride + 1)))
     for j in range(columns.shape[0] - 1):
@@ -64,11 +64,11 @@ def plane_heights(columns: Array, at: int, normal: Array, low: int, high: int) -
 @helper
 def powers_to_boxes(norm: Norm, bounds: Array, node: int, point: Array) -> Any:
     """In the precision of `bounds`."""
-    powers = zeros = where(lane_numbers() < 0, load8(bounds, 0), 0)
+    powers = where(lane_numbers() < 0, load8(bounds, 0), 0)
     for j in range(len(point)):
         value, at = item(point, j), (node * len(point) + j) * 2 * FAN_OUT
-        below, above = load8(bounds, at) - value, load8(bounds, at + FAN_OUT) - value
-        powers = accumulate(norm, powers, maximum(maximum(below, zeros - above), 0))
+        nearest = minimum(maximum(load8(bounds, at), value), load8(bounds, at + FAN_OUT))
+        powers = accumulate(norm, powers, nearest - value)
     return powers
 
 
@@ -88,6 +88,10 @@ class Shape(Record):
     ) -> None:
         """Write the bounds of a run of points, from the flat offset `to`."""
         raise NotImplementedError
+
+    def bound_by_children(self, bounds: Array, node: int, to: int) -> bool:
+        """The same from the bounds of the node that holds them, if that is as tight."""
+        return False
 
     def powers_to_children(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
         """For each child, a lower bound on the norm's power from the point to its rows."""
@@ -111,7 +115,7 @@ class Boxes(Shape):
     def bound(
         self, norm: Norm, columns: Array, start: int, stop: int, bounds: Array, to: int
     ) -> None:
-        for j in range(columns.shape[0] - 1):
+        for j in range(len(columns)):
             line = j * columns.shape[1]
             low = high = zeros8() + item(columns, line + start)
             for at in range(start, stop, 8):
@@ -119,6 +123,13 @@ class Boxes(Shape):
                 low, high = minimum(low, values), maximum(high, values)
             put(bounds, to + 2 * FAN_OUT * j, lane_min(low))
             put(bounds, to + 2 * FAN_OUT * j + FAN_OUT, lane_max(high))
+
+    def bound_by_children(self, bounds: Array, node: int, to: int) -> bool:
+        size = bounds.shape[1] * 2 * FAN_OUT
+        for at in range(0, size, 2 * FAN_OUT):
+            put(bounds, to + at, lane_min(load8(bounds, node * size + at)))
+            put(bounds, to + at + FAN_OUT, lane_max(load8(bounds, node * size + at + FAN_OUT)))
+        return True
 
     def powers_to_children(self, norm: Norm, bounds: Array, node: int, point: Array) -> Any:
         return powers_to_boxes(norm, bounds, node, point)
@@ -150,7 +161,7 @@ class Balls(Shape):
             below = bit_count(sides)
             if below == 0 or below == shift:
                 break
-            low, high, cut = 0, width, 0.0
+            low, high, cut = 0, width, np.float32(0)
             for j in range(width):
                 means, above, number = 0.0, 0.0, 0
                 for at in range(start, start + count - 7, stride):
@@ -161,13 +172,13 @@ class Balls(Shape):
                         number += 1
                 means, above = means / below, above / (shift - below)
                 normal[j] = above - means
-                cut += normal[j] * (above + means) / 2
+                cut += np.float32(normal[j] * (above + means) / 2)
         return low, high, cut
 
     def bound(
         self, norm: Norm, columns: Array, start: int, stop: int, bounds: Array, to: int
     ) -> None:
-        width, stride = columns.shape[0] - 1, columns.shape[1]
+        width, stride = columns.shape
         for j in range(width):
             first, sums = item(columns, j * stride + start), zeros8()
             for at in range(start, stop, 8):

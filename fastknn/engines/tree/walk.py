@@ -1,13 +1,18 @@
-"""Searching the tree: depth first, nearest child first."""
+"""Searching the tree: depth first, nearest child first.
 
-from typing import Any
+One query's walk is a chain of steps that each wait for the last, with branches that no CPU can
+predict. So some dozens of queries walk at once, each on a *line*. In each round, the lines are
+sorted into queues by the step that they need, and each queue is run by a loop without branches.
+"""
+
+from typing import Annotated, Any
 
 import numpy as np
 
 from fastknn.core.collector import (
     Collector,
-    abandon,
     begin,
+    can_restart,
     finish,
     keep_eligible,
     keys_for,
@@ -19,21 +24,55 @@ from fastknn.core.collector import (
     tighten_bound,
 )
 from fastknn.core.keys import may_pass
-from fastknn.core.norms import Norm, accumulate, to_length, to_power
-from fastknn.core.shortlist import NO_LIMIT, SPARE, Shortlist, keep_between, kth_bound, push
-from fastknn.engines.tree.build import INNER, LEAF_SIZE, Tree
+from fastknn.core.norms import Norm, to_length, to_power
+from fastknn.core.shortlist import (
+    NO_LIMIT,
+    SPARE,
+    Shortlist,
+    keep_between,
+    kth_bound,
+    new_shortlist,
+    push,
+)
+from fastknn.core.space import embed_row
 from fastknn.engines.tree.key_bounds import KeyBounds
+from fastknn.engines.tree.leaves import is_blurred, measure_leaf, point_length, push_leaf
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, Tree, child_codes, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.runtime.arrays import Array, Array1, Array2
-from fastknn.runtime.jit import helper, kernel
-from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.lanes import bits, lane, lane_min, lane_numbers, zeros8
-from fastknn.runtime.simd.memory import item, line_of, load8, load16, prefetch, put, store
-from fastknn.runtime.simd.vector import reinterpret, where
+from fastknn.runtime.arrays import Array, Array1, Array2, aligned
+from fastknn.runtime.jit import helper, wide_kernel
+from fastknn.runtime.records import EMPTY, Counter, Record
+from fastknn.runtime.simd.lanes import bits, highest_bit, zeros16
+from fastknn.runtime.simd.memory import (
+    item,
+    items_from,
+    line_of,
+    load8,
+    load16,
+    on_stack,
+    put,
+    store,
+)
+from fastknn.runtime.simd.order import ascending, descending, least_of_both
+from fastknn.runtime.simd.vector import convert, minimum, reinterpret, where
 
-_LEAVES_A_TEST = 4  # So many are met between two tests for blur.
-_VISITED = 2**31 - 1
+MOST_LINES = 32
 _MOST_UNBOUNDED = 512  # Rows that wait to be measured where filters bound nothing from above.
+_FLOOR = 16  # Infinite entries under each stack, which is read so many at a time.
+_SORTED = 16  # Up to this rank, one sorted vector keeps track of the k-th power.
+
+LINE = np.dtype(
+    [
+        ("query", "i4"),
+        ("top", "i4"),  # Where its stack ends,
+        ("end", "i4"),  # and its shortlist.
+        ("due", "i4"),  # The `end` from which the shortlist is worth trimming.
+        ("start", "i4"),  # The child that it has come to, as in `Tree.children`.
+        ("size", "i4"),
+        ("limit", "f4"),  # The power of the prune radius.
+        ("length", "f4"),  # Of its point.
+    ]
+)
 
 
 class Walk(Record):
@@ -42,187 +81,281 @@ class Walk(Record):
     tree: Tree
     key_bounds: KeyBounds
     collector: Collector
-    points: Array2[np.float32]
-    order: Array1[np.int64]  # In which to answer them.
-    codes: Array1[np.int32]  # For each depth, the children's bounds,
-    nodes: Array1[np.int32]  # and the node that they belong to.
-    shortlist: Shortlist
+    centre: Array1[np.float64]  # Of the space,
+    scales: Array1[np.float64]
     budget: int  # Of one call, in points looked at.
-    deferred: Array1[np.int64]  # Queries that are given up as blurred. If empty, none is.
+    order: Array1[np.int32]  # In which to answer the queries.
+    deferred: Array1[np.int32]  # Queries that are given up as blurred. If empty, none is.
+
+    # Each of these has a part for each line.
+    lines: Annotated[Array, LINE]
+    points: Array2[np.float32]
+    stacks: Shortlist  # Children to visit, the nearest last: their bounds, and places in the tree.
+    shortlists: Shortlist
+    leaf_powers: Array2[np.float32]
+    least_powers: Array2[np.float32]  # Of any `_SORTED` points so far, ascending.
+    stack_size: int
+    shortlist_size: int
+
+    lifted: Array2[np.float64] = EMPTY  # The queries, if the metric changes them for the space.
     n_deferred: Counter = 0
-    done: Counter = 0  # Queries.
+    done: Counter = 0  # Queries that have been given a line.
+    in_flight: Counter = 0  # Lines in use when a call ran out of its budget.
     work: Counter = 0  # Points looked at.
 
 
-def shortlist_size(most_k: int) -> int:
+def line_buffers(tree: Tree, lines: int, most_k: int) -> dict[str, Any]:
+    """The fields of a `Walk` that have a part for each line."""
     room = max(2 * (most_k + 1) + LEAF_SIZE, _MOST_UNBOUNDED)
-    return room + room // 4 + LEAF_SIZE + SPARE
+    stack, shortlist = _FLOOR + (tree.depth + 1) * FAN_OUT, room + LEAF_SIZE + SPARE
+    return {
+        "lines": np.empty(lines, LINE),
+        "points": np.empty((lines, len(tree.columns)), np.float32),
+        "stacks": new_shortlist(lines * stack),
+        "shortlists": new_shortlist(lines * shortlist),
+        "leaf_powers": aligned((lines, LEAF_SIZE)),
+        "least_powers": np.empty((lines, _SORTED), np.float32),
+        "stack_size": stack,
+        "shortlist_size": shortlist,
+    }
 
 
 @helper
-def _child_codes(shape: Shape, norm: Norm, tree: Tree, node: int, point: Array) -> Any:
-    """Each child's bound, rounded down, as an integer that ends in the child's number."""
-    powers = shape.powers_to_children(norm, tree.bounds, node, point)
-    return (reinterpret(powers, np.int32) & (_VISITED & -FAN_OUT)) | lane_numbers()
+def embed_query(walk: Walk, query: int, point: Array) -> None:
+    queries = walk.lifted if len(walk.lifted) else walk.collector.queries
+    embed_row(line_of(queries, query, len(point)), walk.centre, walk.scales, point)
 
 
 @helper
-def _eligible_children(
-    shape: Shape, norm: Norm, walk: Walk, node: int, query: int, point: Array
-) -> Any:
-    """`_child_codes`, with those children marked as visited that hold no eligible key."""
-    codes, bounds = _child_codes(shape, norm, walk.tree, node, point), walk.key_bounds
-    if not len(bounds.least):
-        return codes
-    least, greatest = load8(bounds.least, node * FAN_OUT), load8(bounds.greatest, node * FAN_OUT)
-    return where(may_pass(keys_for(walk.collector, query), least, greatest), codes, _VISITED)
+def _enqueue(queue: Array, count: int, line: int, belongs: bool) -> int:
+    put(queue, count, line)
+    return count + belongs
 
 
 @helper
-def point_length(norm: Norm, point: Array) -> Any:
-    power = item(point, 0) - item(point, 0)  # Zero, in the precision of the point.
-    for j in range(len(point)):
-        power = accumulate(norm, power, item(point, j))
-    return to_length(norm, power)
+def _follow_prune_radius(norm: Norm, walk: Walk, line: int) -> None:
+    radius = walk.collector.lists.states[line].prune_radius
+    walk.lines[line].limit = min(to_power(norm, radius), NO_LIMIT)
 
 
 @helper
-def _code_of(limit: float) -> int:
-    """The highest code that is within `limit`."""
-    return lane(reinterpret(zeros8() + limit, np.int32), 0) | (FAN_OUT - 1)
-
-
-@kernel
-def find_leaves(
-    shape: Shape, norm: Norm, tree: Tree, points: Array, shift: int, out: Array
-) -> None:
-    """Where each point's nearest leaf starts, shifted down: an order that the cache likes."""
-    for query in range(len(points)):
-        first, size, point = 0, INNER, line_of(points, query, points.shape[1])
-        while size == INNER:
-            child = lane_min(_child_codes(shape, norm, tree, first, point)) & (FAN_OUT - 1)
-            at = (first * FAN_OUT + child) * 2
-            first, size = item(tree.children, at), item(tree.children, at + 1)
-        put(out, query, first >> shift)
+def _start(norm: Norm, walk: Walk, line: int, query: int) -> None:
+    state, roots, floor = walk.lines[line], walk.key_bounds.roots, line * walk.stack_size
+    point = line_of(walk.points, line, len(walk.centre))
+    embed_query(walk, query, point)
+    state.query, state.length = query, point_length(norm, point)
+    state.start = item(roots, item(walk.collector.query_keys, query)) if len(roots) else 0
+    state.top, state.end = floor + _FLOOR, line * walk.shortlist_size
+    store(walk.stacks.values, floor, zeros16() + np.inf)
+    store(walk.stacks.ids, floor, convert(zeros16(), np.int32))
+    store(walk.least_powers, line * _SORTED, zeros16() + np.inf)
+    begin(walk.collector, line, query, state.length)
+    _follow_prune_radius(norm, walk, line)
+    prefetch_query(walk.collector, query)
 
 
 @helper
-def scan_leaf(
-    norm: Norm, walk: Walk, start: int, stop: int, query: int, point: Array, limit: float, end: int
-) -> int:
-    """Add the leaf's points within `limit` to the shortlist's `end`, and return its new end."""
-    columns, ids, shortlist = walk.tree.columns, walk.tree.ids, walk.shortlist
-    stride, bounds = columns.shape[1], walk.key_bounds
-    for at in range(start, stop, 16):
-        left = right = zeros8()
-        for j in range(len(point)):
-            left = accumulate(norm, left, load8(columns, j * stride + at) - item(point, j))
-            right = accumulate(norm, right, load8(columns, j * stride + at + 8) - item(point, j))
-        chosen = (bits(left <= limit) | bits(right <= limit) << 8) & ((1 << min(stop - at, 16)) - 1)
-        if len(bounds.least):
-            least, greatest = (
-                load16(bounds.least_of_points, at),
-                load16(bounds.greatest_of_points, at),
-            )
-            chosen &= bits(may_pass(keys_for(walk.collector, query), least, greatest))
-        end = push(shortlist, end, left, load8(ids, at), chosen & 0xFF)
-        end = push(shortlist, end, right, load8(ids, at + 8), chosen >> 8)
-    return end
+def _open_node(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
+    """Stack the children that are near enough, and hold an eligible key."""
+    state, bounds = walk.lines[line], walk.key_bounds
+    node, point = np.int64(state.start), line_of(walk.points, line, len(walk.centre))
+    codes = child_codes(shape, norm, walk.tree, node, point)
+    if len(bounds.least):
+        least, greatest = (
+            load8(bounds.least, node * FAN_OUT),
+            load8(bounds.greatest, node * FAN_OUT),
+        )
+        keys = keys_for(walk.collector, np.int64(state.query))
+        codes = where(may_pass(keys, least, greatest), codes, 2**31 - 1)
+    codes = descending(codes)
+    powers = reinterpret(codes & -FAN_OUT, np.float32)
+    places = (codes & (FAN_OUT - 1)) + node * FAN_OUT
+    state.top = push(walk.stacks, np.int64(state.top), powers, places, bits(powers <= state.limit))
 
 
 @helper
-def _is_blurred(norm: Norm, walk: Walk, start: int, stop: int, point: Array) -> bool:
-    """Whether the margins of float32 are wider than a leaf, judging by three of its points."""
-    columns, collector = walk.tree.columns, walk.collector
-    away = across = np.float32(0)
-    for j in range(len(point)):
-        first = item(columns, j * columns.shape[1] + start)
-        away = accumulate(norm, away, first - item(point, j))
-        for other in ((start + stop) // 2, stop - 1):
-            across = accumulate(norm, across, first - item(columns, j * columns.shape[1] + other))
-    margin = collector.lists.states[0].slack + (collector.margins.growth - 1) * to_length(
-        norm, away
+def _pop(walk: Walk, line: int) -> tuple[bool, bool]:
+    """Take the last child that is still near enough. Return whether one was found, and whether
+    the walk goes on."""
+    state, floor = walk.lines[line], line * walk.stack_size + _FLOOR
+    near = bits(load16(walk.stacks.values, state.top - _FLOOR) <= state.limit)
+    at = state.top - _FLOOR + highest_bit(near | 1)
+    state.start, state.size = child_of(walk.tree, np.int64(item(walk.stacks.ids, at)))
+    state.top = max(at, floor)
+    return near != 0, (near != 0) | (at > floor)
+
+
+@helper
+def _scan_leaf(norm: Norm, walk: Walk, line: int) -> bool:
+    """Return whether any of its points is near enough."""
+    state, point = walk.lines[line], line_of(walk.points, line, len(walk.centre))
+    powers = measure_leaf(norm, walk.tree, np.int64(state.start), np.int64(state.size), point)
+    store(walk.leaf_powers, line * LEAF_SIZE, powers)
+    return bits(powers <= state.limit) != 0
+
+
+@helper
+def _merge_least(walk: Walk, line: int) -> None:
+    """The least of every four powers stands for them: a little loose, but with no branch."""
+    powers, at = walk.leaf_powers, line * LEAF_SIZE
+    least = minimum(
+        minimum(load16(powers, at), load16(powers, at + 16)),
+        minimum(load16(powers, at + 32), load16(powers, at + 48)),
     )
-    return margin > to_length(norm, across) and stop - start > 2
+    # As integers, positive floats keep their order, and are compared sooner.
+    known = reinterpret(load16(walk.least_powers, line * _SORTED), np.int32)
+    merged = least_of_both(known, ascending(reinterpret(least, np.int32)))
+    store(walk.least_powers, line * _SORTED, reinterpret(merged, np.float32))
 
 
 @helper
-def _search(shape: Shape, norm: Norm, walk: Walk, query: int) -> int:
-    """Answer one query, and return the work done."""
-    tree, collector, shortlist = walk.tree, walk.collector, walk.shortlist
-    point = line_of(walk.points, query, walk.points.shape[1])
-    length, state, rank = (
-        point_length(norm, point),
-        collector.lists.states[0],
-        rows_for_bound(collector),
+def _tighten(norm: Norm, walk: Walk, line: int, kth_power: float) -> None:
+    tighten_bound(walk.collector, line, to_length(norm, kth_power), walk.lines[line].length)
+    _follow_prune_radius(norm, walk, line)
+
+
+@helper
+def _shortlist_leaf(walk: Walk, line: int) -> bool:
+    """Return whether the shortlist is due to be trimmed."""
+    state, collector = walk.lines[line], walk.collector
+    query, before = np.int64(state.query), np.int64(state.end)
+    powers = line_of(walk.leaf_powers, line, LEAF_SIZE)
+    state.end = push_leaf(
+        walk.tree,
+        walk.key_bounds,
+        collector,
+        query,
+        np.int64(state.start),
+        powers,
+        state.limit,
+        walk.shortlists,
+        before,
     )
-    # The most entries that the shortlist may carry on to another leaf.
-    room = 2 * rank + LEAF_SIZE if rank else min(collector.k // 2, _MOST_UNBOUNDED)
-    begin(collector, 0, query, length)
-    limit = min(to_power(norm, state.prune_radius), NO_LIMIT)
-    roots = walk.key_bounds.roots
-    node = np.int64(item(roots, item(collector.query_keys, query))) if len(roots) else 0
-    depth, codes = 0, _eligible_children(shape, norm, walk, node, query, point)
-    count, checked, work, leaves = 0, 0, 0, 0
-    while depth >= 0:
-        code = lane_min(codes)
-        if code > _code_of(limit):
-            depth -= 1
-            if depth >= 0:
-                node, codes = item(walk.nodes, depth), load8(walk.codes, depth * FAN_OUT)
-                continue
+    if selects_rows(collector):
+        state.end = keep_eligible(collector, query, walk.shortlists, before, np.int64(state.end))
+    return state.end >= state.due
+
+
+@helper
+def _drop_distant(walk: Walk, line: int) -> int:
+    """Keep the entries of the shortlist that are within the limit, and return their number."""
+    state, start = walk.lines[line], line * walk.shortlist_size
+    state.end = keep_between(walk.shortlists, start, np.int64(state.end), -1.0, state.limit, start)
+    return state.end - start
+
+
+@helper
+def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
+    """Shorten a shortlist by its own k-th power, or else by measuring it. Return the work."""
+    state, collector, start = walk.lines[line], walk.collector, line * walk.shortlist_size
+    query, count, work = np.int64(state.query), state.end - start, 0
+    room = 2 * rank + LEAF_SIZE if rank else 0
+    if rank:
+        _tighten(norm, walk, line, kth_bound(walk.shortlists.values, start, start + count, rank))
+        count = _drop_distant(walk, line)
+    if count > room:
+        point = line_of(walk.points, line, len(walk.centre))
+        may_defer = len(walk.deferred) > 0 and can_restart(collector, query)
+        if may_defer and is_blurred(
+            norm, walk.tree, collector, line, np.int64(state.start), np.int64(state.size), point
+        ):
+            put(walk.deferred, walk.n_deferred, query)
+            walk.n_deferred += 1
+            state.query, state.limit = -1, -1.0
         else:
-            codes = where(codes == code, _VISITED, codes)
-            at = (node * FAN_OUT + (code & (FAN_OUT - 1))) * 2
-            first, size = item(tree.children, at), item(tree.children, at + 1)
-            if size == INNER:
-                put(walk.nodes, depth, node)
-                store(walk.codes, depth * FAN_OUT, codes)
-                depth, node = depth + 1, np.int64(first)
-                codes = _eligible_children(shape, norm, walk, node, query, point)
-                work += 4 * FAN_OUT
-                continue
-            leaves += 1
-            asks = leaves % _LEAVES_A_TEST == 0 and len(walk.deferred) > 0
-            if asks and _is_blurred(norm, walk, np.int64(first), first + size, point):
-                abandon(collector, query)
-                put(walk.deferred, walk.n_deferred, query)
-                walk.n_deferred += 1
-                return work
-            before, count = (
-                count,
-                scan_leaf(norm, walk, first, first + size, query, point, limit, count),
-            )
-            if count > before and selects_rows(collector):
-                count = keep_eligible(collector, query, shortlist, before, count)
-            work += size
-            if count <= checked + checked // 4:
-                continue
-        if 0 < rank <= count and count > checked:
-            kth = kth_bound(shortlist.values, 0, count, rank)
-            tighten_bound(collector, 0, to_length(norm, kth), length)
-            limit = min(limit, to_power(norm, state.prune_radius))
-            count = keep_between(shortlist, 0, count, -1.0, limit, 0)
-            prefetch_rows(collector, shortlist.ids, count)
-            checked = count
-        if depth >= 0 and count > room:
-            offer(collector, 0, query, shortlist.ids, count)
-            work += 32 * count
-            limit, count, checked = min(limit, to_power(norm, state.prune_radius)), 0, 0
-    finish(collector, 0, query, shortlist.ids, count)
-    return work + 64 * count
+            offer(collector, line, query, items_from(walk.shortlists.ids, start), count)
+            _follow_prune_radius(norm, walk, line)
+        state.end, count, work = start, 0, 32 * count
+    state.due = start + min(max(count + count // 4 + 1, least_due), max(room, least_due) + 1)
+    return work
 
 
-@kernel
+@helper
+def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int) -> bool:
+    """Take the lines on until `walk.work` passes `stop_at`. Return whether all have ended."""
+    collector, lines = walk.collector, walk.lines
+    walking, at_nodes = on_stack(np.int32, MOST_LINES), on_stack(np.int32, MOST_LINES)
+    at_leaves = on_stack(np.int32, MOST_LINES)
+    rank = rows_for_bound(collector)
+    by_leaf = 0 < rank <= _SORTED and not selects_rows(collector)
+    least_due = LEAF_SIZE if by_leaf else rank or min(collector.k // 2, _MOST_UNBOUNDED) + 1
+    for line in range(n_lines):
+        put(walking, line, line)
+        put(at_nodes, line, line)
+        if not walk.in_flight:
+            lines[line].due = lines[line].end + least_due
+    n_walking, n_nodes, work = n_lines, 0 if walk.in_flight else n_lines, walk.work
+    while True:
+        for at in range(n_nodes):
+            _open_node(shape, norm, walk, _line(at_nodes, at))
+        if not n_walking or work > stop_at:
+            break
+        work += 4 * FAN_OUT * n_nodes
+
+        queued, n_walking, n_nodes, n_leaves = n_walking, 0, 0, 0
+        for at in range(queued):
+            line = _line(walking, at)
+            found, goes_on = _pop(walk, line)
+            n_walking = _enqueue(walking, n_walking, line, goes_on)
+            n_nodes = _enqueue(at_nodes, n_nodes, line, found & (lines[line].size == INNER))
+            n_leaves = _enqueue(at_leaves, n_leaves, line, found & (lines[line].size != INNER))
+        work += LEAF_SIZE * n_leaves
+
+        # From here, `at_leaves` keeps the lines that need each further step.
+        queued, n_leaves = n_leaves, 0
+        for at in range(queued):
+            line = _line(at_leaves, at)
+            n_leaves = _enqueue(at_leaves, n_leaves, line, _scan_leaf(norm, walk, line))
+        if by_leaf:
+            for at in range(n_leaves):
+                _merge_least(walk, _line(at_leaves, at))
+            for at in range(n_leaves):
+                line = _line(at_leaves, at)
+                _tighten(norm, walk, line, item(walk.least_powers, line * _SORTED + rank - 1))
+        queued, n_leaves = n_leaves, 0
+        for at in range(queued):
+            line = _line(at_leaves, at)
+            n_leaves = _enqueue(at_leaves, n_leaves, line, _shortlist_leaf(walk, line))
+        for at in range(n_leaves):
+            work += _trim(norm, walk, _line(at_leaves, at), rank, least_due)
+    walk.work = work
+    return n_walking == 0
+
+
+@helper
+def _line(queue: Array, at: int) -> Any:
+    return np.int64(item(queue, at)) & (MOST_LINES - 1)  # numba then knows it is not negative.
+
+
+@helper
+def _finish_lines(walk: Walk, n_lines: int) -> None:
+    """Measure the shortlists. Their rows are all asked for first, so that they arrive together."""
+    collector = walk.collector
+    for line in range(n_lines):
+        ids = items_from(walk.shortlists.ids, line * walk.shortlist_size)
+        prefetch_rows(collector, ids, _drop_distant(walk, line))
+    for line in range(n_lines):
+        state, start = walk.lines[line], line * walk.shortlist_size
+        ids, count = items_from(walk.shortlists.ids, start), state.end - start
+        if state.query >= 0:
+            finish(collector, line, np.int64(state.query), ids, count)
+        walk.work += 64 * count
+
+
+@wide_kernel
 def walk_tree(shape: Shape, norm: Norm, walk: Walk) -> bool:
     """Answer queries until the work passes the budget. Return whether any are left."""
-    points, order, work = walk.points, walk.order, 0
-    while walk.done < len(order) and work <= walk.budget:
-        later = item(order, min(walk.done + 2, len(order) - 1))
-        prefetch(points, later * points.shape[1])
-        prefetch(points, (later + 1) * points.shape[1] - 1)
-        prefetch_query(walk.collector, later)
-        work += _search(shape, norm, walk, item(order, walk.done))
-        walk.done += 1
-    walk.work += work
-    return walk.done < len(order)
+    stop_at = walk.work + walk.budget
+    while walk.in_flight or walk.done < len(walk.order):
+        n_lines = walk.in_flight
+        if not n_lines:
+            n_lines = min(len(walk.lines), len(walk.order) - walk.done)
+            for line in range(n_lines):
+                _start(norm, walk, line, np.int64(item(walk.order, walk.done + line)))
+            walk.done += n_lines
+        if not _walk_lines(shape, norm, walk, n_lines, stop_at):
+            walk.in_flight = n_lines
+            return True
+        walk.in_flight = 0
+        _finish_lines(walk, n_lines)
+    return False

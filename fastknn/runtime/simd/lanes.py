@@ -47,6 +47,12 @@ def lane_numbers16(typing: Any) -> Any:
 
 
 @instruction
+def lane_numbers64(typing: Any) -> Any:
+    """0 to 63, in int32."""
+    return _constant(Vector(types.int32, 64), list(range(64)))
+
+
+@instruction
 def zeros8(typing: Any) -> Any:
     return _constant(Vector(types.float32, 8), None)
 
@@ -54,6 +60,11 @@ def zeros8(typing: Any) -> Any:
 @instruction
 def zeros16(typing: Any) -> Any:
     return _constant(Vector(types.float32, 16), None)
+
+
+@instruction
+def zeros64(typing: Any) -> Any:
+    return _constant(Vector(types.float32, 64), None)
 
 
 @instruction
@@ -193,6 +204,16 @@ def lowest_bit(typing: Any, value: Any) -> Any:
     """The place of the lowest set bit, or 64."""
     defined = ir.IntType(1)(0)
     return types.int64(types.int64), lambda _, builder, __, args: builder.cttz(args[0], defined)
+
+
+@instruction
+def highest_bit(typing: Any, value: Any) -> Any:
+    """The place of the highest set bit, which there must be."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(_I64(63), builder.ctlz(args[0], ir.IntType(1)(1)))
+
+    return types.int64(types.int64), generate
 
 
 _ORDERS = bytearray(

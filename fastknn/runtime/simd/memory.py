@@ -54,6 +54,11 @@ def load16(typing: Any, array: Any, at: Any) -> Any:
 
 
 @instruction
+def load64(typing: Any, array: Any, at: Any) -> Any:
+    return load_lanes(array, 64)
+
+
+@instruction
 def item(typing: Any, array: Any, at: Any) -> Any:
     """One value, without the test for a negative index that numba's indexing makes."""
 
@@ -184,6 +189,18 @@ def line_of(typing: Any, matrix: Any, line: Any, length: Any) -> Any:
         return _array_at(context, builder, kind, start, args[2])
 
     return kind(matrix, types.intp, types.intp), generate
+
+
+@instruction
+def items_from(typing: Any, array: Any, start: Any) -> Any:
+    """`array[start:]`, as cheaply."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = context.make_array(array)(context, builder, args[0]).nitems
+        data = _address(context, builder, array, args[0], args[1], 1)
+        return _array_at(context, builder, array, data, builder.sub(count, args[1]))
+
+    return array(array, types.intp), generate
 
 
 @instruction

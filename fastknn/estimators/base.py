@@ -123,7 +123,7 @@ class NeighborsBase(BaseEstimator):
                 return X if type(X) is np.ndarray else X.tocsr()
         if not reset and self.effective_metric_ != "precomputed":
             matrix = plain_matrix(self, X)
-            if matrix is not None and np.isfinite(matrix).all():
+            if matrix is not None:
                 return matrix
         if isinstance(X, np.ma.MaskedArray):
             X = as_matrix(X, "X")

@@ -39,19 +39,19 @@ def radius_batches(
 
 
 def tied_batches(lookup: Lookup, k: int) -> Iterator[Found]:
-    """Lines that hold all rows tied at the k-th distance."""
+    """Lines that hold all rows tied at the k-th distance. Without such ties they have k."""
     numbers = np.arange(len(lookup))
     for span, distances, rows in nearest_batches(lookup, k + 1):
         tied = distances[:, k] == distances[:, k - 1]
         if not tied.any():
-            yield span, distances, rows
+            yield span, distances[:, :k], rows[:, :k]
             continue
         if not tied.all():
-            yield numbers[span][~tied], distances[~tied], rows[~tied]
+            yield numbers[span][~tied], distances[~tied, :k], rows[~tied, :k]
         # A search by radius is many times faster than one for ever more neighbours.
         queries, radii = numbers[span][tied], distances[tied, k]
         for part, *flat in radius_batches(lookup.part(queries), radii, True):
-            yield from _as_lines(queries[part], k + 1, *flat)
+            yield from _as_lines(queries[part], 2 * k + 2, *flat)
 
 
 def _as_lines(

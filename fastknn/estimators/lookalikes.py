@@ -38,10 +38,10 @@ def find_lookalikes(sample: CopySample) -> Lookalikes | None:
     targets = sample.y / np.maximum(np.ptp(sample.y[own], axis=0), np.finfo(float).tiny)
     differences = _differences(targets, own[:, None], rows)
     differences[np.isnan(distances)] = np.inf
-    if width < 8 or not differences.any():
+    if width < 8 or not differences.any() or not _levels_off(differences):
         return None
     copies = sample.rule(sample.lines) if sample.rule else _too_alike(distances, differences)
-    if copies is None or not _levels_off(differences):
+    if copies is None:
         return None
     if sample.rule and not _quantile(differences[copies], 0.25):
         return None  # The targets were copied exactly, and the groups hold such rows.

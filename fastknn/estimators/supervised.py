@@ -224,7 +224,7 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
 
     def _weigh(self, model: Model, lookup: Lookup, found: Found, k: int) -> Batch:
         (chosen, distances, rows), places = found, None
-        if self.ties == "share":
+        if distances.shape[1] > k:  # Only lines whose ties are shared.
             distances, places = share_places(distances, k)
         by_row = model.targets.row_weights if model.targets.weighted else None
         votes = weigh(

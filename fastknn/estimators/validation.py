@@ -22,22 +22,27 @@ def naming_bad_column(X: Any, allow_nan: bool = False) -> Iterator[None]:
         raise
 
 
-def plain_matrix(estimator: Any, X: Any) -> Array | None:
-    """`X` as an array, if it is real numbers in the fitted columns. Its values are not checked.
+def has_fitted_columns(estimator: Any, X: Any) -> bool:
+    """Whether an array or a frame has the number and the names of the training columns.
 
     For a few rows, scikit-learn's check takes many times longer than the search.
     """
-    if type(X) not in (np.ndarray, list) and not is_frame(X):
-        return None
     names = getattr(estimator, "feature_names_in_", None)
-    if column_names(X) != (None if names is None else tuple(names)):
+    is_as_wide = X.shape[1:] == (estimator.n_features_in_,)
+    return is_as_wide and column_names(X) == (None if names is None else tuple(names))
+
+
+def plain_matrix(estimator: Any, X: Any) -> Array | None:
+    """`X` as an array, if it is finite real numbers in the fitted columns."""
+    if type(X) not in (np.ndarray, list) and not is_frame(X):
         return None
     try:
         matrix = np.asarray(X)
     except ValueError:
         return None
-    fits = matrix.shape[1:] == (estimator.n_features_in_,) and len(matrix)
-    return matrix if fits and matrix.dtype.kind in "fiub" else None
+    is_plain = matrix.size and matrix.dtype.kind in "fiub" and np.isfinite(matrix).all()
+    named = X if is_frame(X) else matrix
+    return matrix if is_plain and has_fitted_columns(estimator, named) else None
 
 
 def validated(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:

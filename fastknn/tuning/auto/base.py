@@ -145,7 +145,7 @@ class AutoBase(BaseEstimator):
             return among.replaced(row_ranks=frozen(among.row_ranks[self._rows]))
         return None if among is None else among[self._rows]
 
-    def _answers(self, X: Any, among: Any, partial: bool) -> Array:
+    def _answers(self, X: Any, among: Any, partial: bool, with_std: bool = False) -> Array:
         """The weighted mean of the members' `answers_of`."""
         columns, parts = self._columns(X), []
         n_classes, count = len(getattr(self, "classes_", ())), len(columns[0].values)
@@ -153,9 +153,8 @@ class AutoBase(BaseEstimator):
         for rows in gen_batches(count, _BATCH_ROWS):
             asked = self._members_with_points([column.take(rows) for column in columns])
             rule = among.part(rows) if isinstance(among, Rule) else among
-            parts.append(
-                sum(m["weight"] * answers_of(m["voter"], Q, n_classes, rule) for m, Q in asked)
-            )
+            options = n_classes, rule, with_std
+            parts.append(sum(m["weight"] * answers_of(m["voter"], Q, *options) for m, Q in asked))
         answers = np.concatenate(parts)
         if not partial and (blank := np.isnan(answers).any(axis=1)).any():
             raise no_votes(int(blank.argmax()))

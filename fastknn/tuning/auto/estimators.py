@@ -147,7 +147,7 @@ class AutoKNeighborsRegressor(RegressorMixin, AutoBase):
 
         `among` and `partial` are as for `KNeighborsRegressor`.
         """
-        return self._answers(X, among, partial)[:, 0].copy()
+        return self._answers(X, among, partial)[:, 0]
 
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, among: Any = None, partial: bool = False
@@ -166,7 +166,7 @@ class AutoKNeighborsRegressor(RegressorMixin, AutoBase):
         low, high : ndarray of shape (n_queries,)
         """
         spread.check_coverage(coverage)
-        value, deviation = self._answers(X, among, partial).T
+        value, deviation = self._answers(X, among, partial, with_std=True).T
         calibration = spread.Calibration(*self._calibration)
         if among is not None:
             holder = self.members_[0]["voter"]._fitted()  # Its cache is never pickled.

@@ -109,13 +109,16 @@ def fit_voter(points: Array, examples: Examples, settings: dict[str, Any]) -> An
     return kind(ties="share", **settings).fit(points, examples.y, weights)
 
 
-def answers_of(voter: Any, points: Array, n_classes: int, among: Any = None) -> Array:
-    """A line a point: the share of each class or, with no classes, the value and its deviation.
+def answers_of(
+    voter: Any, points: Array, n_classes: int, among: Any = None, with_std: bool = True
+) -> Array:
+    """A line a point: the share of each class or, with no classes, the value and any deviation.
 
     A line has NaN if no row is eligible for its point.
     """
     if not n_classes:
-        return np.column_stack(voter.predict(points, return_std=True, among=among, partial=True))
+        found = voter.predict(points, with_std, among=among, partial=True)
+        return np.column_stack(found) if with_std else found[:, None]
     shares = np.zeros((len(points), n_classes))
     # It may lack some classes.
     shares[:, voter.classes_] = voter.predict_proba(points, among=among, partial=True)

@@ -140,7 +140,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         """The rows in the learned metric, in float64. Search them by Euclidean distance."""
         check_is_fitted(self)
         matrix = plain_matrix(self, X)
-        if matrix is None or not np.isfinite(matrix).all():
+        if matrix is None:
             matrix = validated(self, X, dtype=np.float64, reset=False)
         X = np.ascontiguousarray(matrix, np.float64)
         if hasattr(self, "scales_"):

@@ -1,5 +1,6 @@
 """The encoding of a whole table: one code a column."""
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -44,15 +45,14 @@ def fit_codes(
 
 def encode(columns: list[Column], codes: Codes) -> Array:
     """The rows in float32. If no column says anything, they are one column of zeros."""
-    widths = _widths(codes)
-    ends = widths.cumsum()
-    encoded = np.zeros((len(columns[0].values), max(1, ends[-1])), np.float32)
+    edges = [0, *accumulate(len(code["names"]) for code in codes)]
+    encoded = np.zeros((len(columns[0].values), max(1, edges[-1])), np.float32)
     for start in range(0, len(encoded), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        for at in np.flatnonzero(widths):
-            column = columns[at].take(rows)
+        for column, code, (first, end) in zip(columns, codes, pairwise(edges), strict=True):
             apply = categorical.encode_levels if column.kind == CATEGORY else numeric.encode_numbers
-            encoded[rows, ends[at] - widths[at] : ends[at]] = apply(column, codes[at])
+            if first < end:
+                encoded[rows, first:end] = apply(column.take(rows), code)
     return encoded
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from fastknn.estimators.validation import has_fitted_columns
 from fastknn.runtime.arrays import Array
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
@@ -25,7 +26,7 @@ class Column(NamedTuple):
     levels: Sequence[str | None] = ()  # None stands for a hole.
 
     def take(self, rows: Array | slice) -> Self:
-        return self._replace(values=self.values[rows])
+        return type(self)(self.kind, self.values[rows], self.levels)
 
 
 def read_columns(estimator: Any, X: Any, kinds: Sequence[str] | None = None) -> list[Column]:
@@ -42,7 +43,8 @@ def read_columns(estimator: Any, X: Any, kinds: Sequence[str] | None = None) -> 
         named = list(enumerate(X.T))
     if not all(X.shape):
         raise ValueError(f"X needs at least one row and one column, but has shape {X.shape}")
-    validate_data(estimator, X, reset=kinds is None, skip_check_array=True)
+    if kinds is None or not has_fitted_columns(estimator, X):
+        validate_data(estimator, X, reset=kinds is None, skip_check_array=True)
     columns = []
     for at, (name, series) in enumerate(named):
         try:
@@ -54,6 +56,8 @@ def read_columns(estimator: Any, X: Any, kinds: Sequence[str] | None = None) -> 
 
 
 def _as_array(X: Any) -> Array:
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        return X
     if X is None:
         raise ValueError("X must be a frame or a 2-D array, got None")
     if np.ma.is_masked(X):

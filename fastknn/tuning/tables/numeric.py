@@ -45,8 +45,7 @@ def encode_numbers(column: Column, code: dict[str, Any]) -> Array:
     if code["n_pieces"]:
         softened = _softened(column.values, code["median"], code["width"]) / code["deviation"]
         softened[holes] = 0
-        low, high = code["edges"][:-1, None], code["edges"][1:, None]
-        parts += list(softened.clip(low, high) - np.clip(0, low, high))
+        parts += [softened] if code["n_pieces"] == 1 else list(_pieces(softened, code["edges"]))
     for period in code["periods"]:
         angles = 2 * np.pi * (column.values % period) / period
         parts += [np.where(holes, 0, wave(angles)) for wave in (np.cos, np.sin)]
@@ -76,7 +75,14 @@ def is_identifier(column: Column, examples: Examples | None) -> bool:
 
 def _softened(values: Array, median: float, width: float) -> Array:
     with np.errstate(over="ignore"):
-        return np.arcsinh(np.clip((values - median) / width / _LINEAR_DEVIATIONS, -1e300, 1e300))
+        scaled = (values - median) / width / _LINEAR_DEVIATIONS
+    return np.arcsinh(np.maximum(np.minimum(scaled, 1e300), -1e300))  # Quicker than `clip`.
+
+
+def _pieces(values: Array, edges: Array) -> Array:
+    """How much of the way from 0 to each value lies in each piece."""
+    low, high = edges[:-1, None], edges[1:, None]
+    return values.clip(low, high) - np.clip(0, low, high)
 
 
 def _edges(ascending: Array, n_pieces: int) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 from bench import other_rows
 from bench.contenders import ENGINES, GRAPHS, OPTIMISERS, PARTITIONS, exact_peers
 from bench.data import Data
-from bench.jobs import approximate, lifecycle, modelling, search, start_up, sweep, tables
+from bench.jobs import approximate, forms, lifecycle, modelling, search, start_up, sweep, tables
 from bench.prepare import RAW_TABLES
 from bench.targets import (
     DASK_OVERHEAD,
@@ -311,6 +311,14 @@ for size, data, peers in [
 for name in [name for name in sweep.CASES if name not in UNINDEXED]:
     jobs = run(sweep.sweep, name=name, size="tenfold")
     add(f"sweep/tenfold-{name}", Data("mixture", 300_000, 12, 20_000), jobs, figure("peak MB"))
+for size, rows in {"row": 1000, "small": 300, "large": 10_000}.items():
+    data = Data("mixture", rows, 9, min(rows // 3, 1000))
+    for name, task in forms.tasks().items():
+        # With many rows, the form of the input hardly counts.
+        for form in task.forms if size != "large" else task.forms[-1:] * task.has_large:
+            options = {"name": name, "form": form, "size": size}
+            jobs = run(forms.through_form, "fastknn", SKLEARN[1], **options)
+            add(f"sweep/{name}-{form}-{size}", data, jobs, faster(1))
 
 for name, parts in other_rows.workloads().items():
     add(name, *parts)

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
         sort_graph_by_row_values,
     )
 
-    from fastknn.estimators.classification import KNeighborsClassifier, RadiusNeighborsClassifier
+    from fastknn.estimators.classification import KNeighborsClassifier
     from fastknn.estimators.imputing import KNNImputer
     from fastknn.estimators.outliers import LocalOutlierFactor
-    from fastknn.estimators.regression import KNeighborsRegressor, RadiusNeighborsRegressor
+    from fastknn.estimators.radius import RadiusNeighborsClassifier, RadiusNeighborsRegressor
+    from fastknn.estimators.regression import KNeighborsRegressor
     from fastknn.estimators.trees import BallTree, KDTree
     from fastknn.estimators.unsupervised import (
         KNeighborsTransformer,
@@ -59,8 +60,8 @@ _LAZY = {
     "LocalOutlierFactor": "estimators.outliers",
     "MetricLearner": "tuning.metric.learner",
     "NearestNeighbors": "estimators.unsupervised",
-    "RadiusNeighborsClassifier": "estimators.classification",
-    "RadiusNeighborsRegressor": "estimators.regression",
+    "RadiusNeighborsClassifier": "estimators.radius",
+    "RadiusNeighborsRegressor": "estimators.radius",
     "RadiusNeighborsTransformer": "estimators.unsupervised",
     "TableEncoder": "tuning.tables.encoder",
     "condense": "tuning.editing",

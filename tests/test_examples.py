@@ -130,7 +130,6 @@ def test_an_undocumented_parameter_is_noticed():
     assert make_api.undocumented(function) == ["forgotten"]
 
 
-@pytest.mark.xfail(reason="Some methods of the estimators do not name all their parameters yet")
 def test_every_public_parameter_is_documented():
     gaps = {
         f"{name}.{key}": missing

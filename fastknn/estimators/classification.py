@@ -1,8 +1,7 @@
-"""The classifiers."""
+"""Classifying by a vote among the k nearest rows."""
 
 import functools
 import warnings
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from fastknn.estimators.accuracy import AccuracyMixin
 from fastknn.estimators.base import Model, NeighborsBase, can_grow
 from fastknn.estimators.labels import decode_labels, encode_labels
 from fastknn.estimators.public import public, store_parameters
-from fastknn.estimators.supervised import Batch, KNeighborsPredictor, RadiusNeighborsPredictor
+from fastknn.estimators.supervised import Batch, KNeighborsPredictor
 from fastknn.estimators.targets import Targets, new_targets, with_class_weights, with_classes
 from fastknn.estimators.voting.aggregation import class_shares, elect
 from fastknn.estimators.voting.weighting import check_option
@@ -23,7 +22,7 @@ from fastknn.runtime.arrays import Array
 TIE_BREAKS = ("lowest", "nearest")
 
 
-def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: int) -> Targets:
+def read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: int) -> Targets:
     classes, labels = encode_labels(y)
     if labels.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected: use y.ravel()."
@@ -38,7 +37,9 @@ def _read_labels(X: Any, y: Any, sample_weight: Any, declared: Any, first_row: i
     return with_classes(targets, [encode_labels(some)[0][0] for some in declared])
 
 
-class _Classifier(AccuracyMixin, NeighborsBase):
+class Classifier(AccuracyMixin, NeighborsBase):
+    """Turns votes into classes and their shares."""
+
     def _winners(
         self, batch: Batch, nearest_wins: bool = False, distances: Array | None = None
     ) -> Array:
@@ -60,7 +61,7 @@ class _Classifier(AccuracyMixin, NeighborsBase):
 
 
 @public
-class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighborsClassifier):
+class KNeighborsClassifier(Classifier, KNeighborsPredictor, neighbors.KNeighborsClassifier):
     """Classify by a vote among the k nearest training rows.
 
     Parameters
@@ -123,7 +124,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
-        return self._fit(X, functools.partial(_read_labels, X, y, sample_weight, None))
+        return self._fit(X, functools.partial(read_labels, X, y, sample_weight, None))
 
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -136,7 +137,7 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         classes : array-like, or a list with one an output, optional
             Classes to list in `classes_` even while they have no rows.
         """
-        return self._partial_fit(X, functools.partial(_read_labels, X, y, sample_weight, classes))
+        return self._partial_fit(X, functools.partial(read_labels, X, y, sample_weight, classes))
 
     def predict(self, X: Any, *, among: Any = None) -> Array:
         """The class with the heaviest vote.
@@ -186,144 +187,3 @@ class KNeighborsClassifier(_Classifier, KNeighborsPredictor, neighbors.KNeighbor
         return super()._complete_targets(
             with_class_weights(targets, self.class_weight, first), first
         )
-
-
-@public
-class RadiusNeighborsClassifier(
-    _Classifier, RadiusNeighborsPredictor, neighbors.RadiusNeighborsClassifier
-):
-    """Classify by a vote among the training rows within a radius.
-
-    Parameters
-    ----------
-    {radius}
-    {radius_weights}
-    outlier_label : label, list with one an output, or "most_frequent", optional
-        The class of queries with no neighbours. By default they raise a ValueError.
-    {search}
-    {radius_effort}
-
-    Attributes
-    ----------
-    {classes}
-    outlier_label_ : list with one label an output, or None
-        What `outlier_label` stands for.
-    {attributes}
-
-    Examples
-    --------
-    >>> from fastknn import RadiusNeighborsClassifier
-    >>> model = RadiusNeighborsClassifier(2, outlier_label=0).fit([[0], [1], [6]], [0, 1, 1])
-    >>> model.predict([[5], [20]]).tolist()
-    [1, 0]
-    """
-
-    outlier_label: Any
-
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Any = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        outlier_label: Any = None,
-        n_clusters: int | None = None,
-        n_probe: int | None = None,
-        recall: float | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        store_parameters(self, locals())
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Index a copy of the training rows.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-        """
-        return self._fit(X, functools.partial(_read_labels, X, y, None, None))
-
-    def predict(self, X: Any, *, among: Any = None) -> Array:
-        """The class with the heaviest vote, or the outlier label.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_queries, n_features), or None
-            The queries. None stands for each training row, left out in turn.
-        among : boolean mask, row numbers, or Same, Other or Before, optional
-            Which training rows may vote, as in `radius_neighbors`.
-
-        Returns
-        -------
-        ndarray of shape (n_queries,) or (n_queries, n_outputs)
-        """
-        model, lookup = self._prepare(X, among)
-        winners, outliers = self._combine(
-            model, lookup, lambda batch: [self._winners(batch), batch.votes.is_empty]
-        )
-        labels = decode_labels(model.targets.classes, winners)
-        if self._outlier_classes(model.targets, outliers):
-            labels[outliers] = self.outlier_label_
-        return labels
-
-    def predict_proba(self, X: Any, *, among: Any = None) -> Any:
-        """Each class's share of the vote, in the order of `classes_`.
-
-        Parameters
-        ----------
-        X, among
-            As in `predict`.
-
-        Returns
-        -------
-        ndarray of shape (n_queries, n_classes), or a list with one an output
-        """
-        model, lookup = self._prepare(X, among)
-        *shares, outliers = self._combine(
-            model, lookup, lambda batch: [*self._shares(batch), batch.votes.is_empty]
-        )
-        for output, is_label in enumerate(self._outlier_classes(model.targets, outliers)):
-            shares[output][outliers] = is_label
-        return shares if self.outputs_2d_ else shares[0]
-
-    def _outlier_classes(self, targets: Targets, outliers: Array) -> Sequence[Array]:
-        """For each output, which class is the outlier label. Empty if there are no outliers."""
-        if not outliers.any():
-            return []
-        if self.outlier_label_ is None:
-            raise ValueError(
-                f"No neighbors found for test samples {np.flatnonzero(outliers)!r}. Use a larger "
-                "radius, or set outlier_label."
-            )
-        found = []
-        for classes, label in zip(targets.classes, self.outlier_label_, strict=True):
-            found.append(classes == label)
-            if not found[-1].any():
-                warnings.warn(
-                    f"Outlier label {label} is not in training classes, so outliers have "
-                    "probability 0 for every class.",
-                    stacklevel=3,
-                )
-        return found
-
-    def _complete_targets(self, targets: Targets, first: bool) -> Targets:
-        label, classes = self.outlier_label, targets.classes
-        self.outlier_label_: Any = None
-        if isinstance(label, str) and label == "most_frequent":
-            pairs = zip(classes, targets.counts, strict=True)
-            self.outlier_label_ = [known[counts.argmax()] for known, counts in pairs]
-        elif label is not None:
-            labels = [label] * len(classes) if np.isscalar(label) else list(label)
-            if len(labels) != len(classes):
-                raise ValueError(f"outlier_label needs {len(classes)} labels, got {label!r}")
-            for known, one in zip(classes, labels, strict=True):
-                if np.ndim(one) or np.append(known, one).dtype != known.dtype:
-                    raise TypeError(f"outlier_label {one!r} is not a label like {known[0]!r}")
-            self.outlier_label_ = labels
-        return targets

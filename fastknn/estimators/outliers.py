@@ -82,7 +82,7 @@ class LocalOutlierFactor(KNeighborsMixin, neighbors.LocalOutlierFactor):
 
     @available_if(neighbors.LocalOutlierFactor._check_novelty_score_samples)
     def score_samples(self, X: Any) -> Array:
-        """The negative outlier factor of each new row. It needs `novelty=True`."""
+        """The negative outlier factor of each new row of `X`. It needs `novelty=True`."""
         # scikit-learn's first makes `X` a finite array, which loses its names and refuses holes.
         check_is_fitted(self)
         if X is None:

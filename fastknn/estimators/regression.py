@@ -1,10 +1,8 @@
-"""The regressors."""
+"""Predicting values, and their spread, from the k nearest rows."""
 
 import functools
-import warnings
 from typing import Any, Self
 
-import numpy as np
 from scipy.sparse import issparse
 from sklearn import neighbors
 from sklearn.utils.metaestimators import available_if
@@ -13,11 +11,7 @@ from fastknn.estimators.base import can_grow
 from fastknn.estimators.calibration import calibration_of
 from fastknn.estimators.labels import real_targets
 from fastknn.estimators.public import public, store_parameters
-from fastknn.estimators.supervised import (
-    Batch,
-    KNeighborsPredictor,
-    RadiusNeighborsPredictor,
-)
+from fastknn.estimators.supervised import Batch, KNeighborsPredictor
 from fastknn.estimators.targets import Targets, new_targets
 from fastknn.estimators.voting import spread
 from fastknn.estimators.voting.aggregation import average
@@ -26,7 +20,7 @@ from fastknn.estimators.voting.weighting import Votes, check_option
 from fastknn.runtime.arrays import Array
 
 
-def _read_values(X: Any, y: Any, sample_weight: Any, first_row: int) -> Targets:
+def read_values(X: Any, y: Any, sample_weight: Any, first_row: int) -> Targets:
     return new_targets(X, real_targets(y), sample_weight, [], first_row)
 
 
@@ -92,13 +86,16 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
             Multiplies each row's vote. A row of weight zero takes none of the k places.
         """
         self._check_degree(issparse(X))
-        return self._fit(X, functools.partial(_read_values, X, y, sample_weight))
+        return self._fit(X, functools.partial(read_values, X, y, sample_weight))
 
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows, given as to `fit`. Exact answers equal those of one `fit` on all of them."""
+        """Add rows. Exact answers equal those of one `fit` on all of them.
+
+        `X`, `y` and `sample_weight` are as in `fit`.
+        """
         self._check_degree(issparse(X))
-        return self._partial_fit(X, functools.partial(_read_values, X, y, sample_weight))
+        return self._partial_fit(X, functools.partial(read_values, X, y, sample_weight))
 
     def predict(
         self, X: Any, return_std: bool = False, *, among: Any = None, partial: bool = False
@@ -238,80 +235,3 @@ class KNeighborsRegressor(KNeighborsPredictor, neighbors.KNeighborsRegressor):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.degree != 1
         return tags
-
-
-@public
-class RadiusNeighborsRegressor(RadiusNeighborsPredictor, neighbors.RadiusNeighborsRegressor):
-    """Predict the weighted mean of the targets of the training rows within a radius.
-
-    Parameters
-    ----------
-    {radius}
-    {radius_weights}
-    {search}
-    {radius_effort}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from fastknn import RadiusNeighborsRegressor
-    >>> RadiusNeighborsRegressor(1).fit([[0], [1], [5]], [10, 20, 90]).predict([[0.4]]).tolist()
-    [15.0]
-    """
-
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Any = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        n_clusters: int | None = None,
-        n_probe: int | None = None,
-        recall: float | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        store_parameters(self, locals())
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Index a copy of the training rows.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-        """
-        return self._fit(X, functools.partial(_read_values, X, y, None))
-
-    def predict(self, X: Any, *, among: Any = None) -> Array:
-        """The weighted mean of the neighbours' targets: NaN, with a warning, where there are none.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_queries, n_features), or None
-            The queries. None stands for each training row, left out in turn.
-        among : boolean mask, row numbers, or Same, Other or Before, optional
-            Which training rows may vote, as in `radius_neighbors`.
-
-        Returns
-        -------
-        ndarray of shape (n_queries,) or (n_queries, n_outputs)
-        """
-        (means,) = self._predict(
-            X,
-            lambda batch: [average(batch.votes, batch.model.targets.y.values, self.n_jobs)],
-            among,
-        )
-        if np.isnan(means).any():
-            message = (
-                "One or more samples have no neighbors within specified radius; predicting NaN."
-            )
-            warnings.warn(message, stacklevel=2)
-        return means

@@ -8,16 +8,10 @@ import numpy as np
 from fastknn.estimators.backends.lookup import Chosen, Lookup, checked_among
 from fastknn.estimators.backends.routing import is_signed
 from fastknn.estimators.base import Model, NeighborsBase
-from fastknn.estimators.batches import (
-    Found,
-    distinct_queries,
-    nearest_batches,
-    radius_batches,
-    tied_batches,
-)
+from fastknn.estimators.batches import Found, distinct_queries, nearest_batches, tied_batches
 from fastknn.estimators.copies import NearestOthers
 from fastknn.estimators.labels import decode_labels
-from fastknn.estimators.queries import KNeighborsMixin, RadiusNeighborsMixin
+from fastknn.estimators.queries import KNeighborsMixin
 from fastknn.estimators.targets import Targets
 from fastknn.estimators.voting.ties import share_places
 from fastknn.estimators.voting.weighting import (
@@ -29,7 +23,6 @@ from fastknn.estimators.voting.weighting import (
 )
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.index import Index
-from fastknn.search.options import checked_radii
 from fastknn.search.request import Request
 
 TIES = ("first", "share")
@@ -231,21 +224,3 @@ class KNeighborsPredictor(Predictor, KNeighborsMixin):
             distances, rows, self.weights, self.bandwidth, by_row, places=places, n_jobs=self.n_jobs
         )
         return Batch(model, lookup, chosen, distances, votes)
-
-
-class RadiusNeighborsPredictor(Predictor, RadiusNeighborsMixin):
-    """Predicts from the weighted votes of the rows within a radius."""
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if not (callable(self.weights) or self.weights in ("uniform", "distance", None)):
-            raise ValueError(
-                f"weights must be 'uniform', 'distance' or a callable, got {self.weights!r}"
-            )
-        check_weighting(self.weights, signed=is_signed(self.metric))
-
-    def _batches(self, model: Model, lookup: Lookup) -> Iterator[Batch]:
-        radii = checked_radii(self.radius, len(lookup), is_signed(self.metric))
-        for span, distances, rows, offsets in radius_batches(lookup, radii, False):
-            votes = weigh(distances, rows, self.weights, offsets=offsets, n_jobs=self.n_jobs)
-            yield Batch(model, lookup, span, distances, votes)

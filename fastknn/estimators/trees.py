@@ -103,9 +103,10 @@ class _Tree:
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """The distances, if `return_distance`, and the rows of each query's `k` nearest.
+        """The distances, if `return_distance`, and the rows of the `k` nearest to each row of `X`.
 
-        The last three arguments change nothing for an indexed metric: results are always sorted.
+        `dualtree`, `breadth_first` and `sort_results` change nothing for an indexed metric: results
+        are always sorted.
         """
         if not isinstance(self._rows, Index):
             options = return_distance, dualtree, breadth_first, sort_results
@@ -121,7 +122,7 @@ class _Tree:
         count_only: bool = False,
         sort_results: bool = False,
     ) -> Any:
-        """The rows within `r` of each query and then, if `return_distance`, their distances.
+        """The rows within `r` of each row of `X` and then, if `return_distance`, their distances.
 
         That is the reverse of `Index.query_radius`. `r` is one radius, or one for each query.
         `count_only` gives the numbers of such rows, and `sort_results` puts the nearest first.
@@ -141,7 +142,10 @@ class _Tree:
         return split(rows, offsets)
 
     def two_point_correlation(self, X: Any, r: Any, dualtree: bool = False) -> Array:
-        """How many pairs of a query and a row lie within each of the radii `r`, from the least."""
+        """How many pairs of a query in `X` and a row lie within each radius `r`, from the least.
+
+        `dualtree` changes nothing.
+        """
         if np.ndim(r) > 1:
             raise ValueError("r must be a 1-dimensional array")
         radii = np.sort(np.atleast_1d(r))

@@ -27,7 +27,7 @@ class _Unsupervised(NeighborsBase):
 class _Growing(_Unsupervised):
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows, given as to `fit`. Exact answers equal those of one `fit` on all of them."""
+        """Add the rows of `X`. Exact answers equal those of one `fit` on all. `y` is ignored."""
         return self._partial_fit(X)
 
 

@@ -18,7 +18,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastknn.estimators.labels import as_targets
-from fastknn.estimators.public import public
+from fastknn.estimators.public import public, store_parameters
 from fastknn.estimators.validation import validated
 from fastknn.estimators.warning_filters import keep_warning_filters
 from fastknn.runtime.arrays import Array
@@ -145,26 +145,10 @@ class FeatureScaleSearch(SplitterMixin, OneToOneFeatureMixin, TransformerMixin, 
         cooling: float = 0.99,
         n_jobs: int | None = None,
     ) -> None:
-        self.estimator = estimator
-        self.method = method
-        self.bounds = bounds
-        self.cv = cv
-        self.random_state = random_state
-        self.verbose = verbose
-        self.max_evaluations = max_evaluations
-        self.max_train_rows = max_train_rows
-        self.max_test_rows = max_test_rows
-        self.step = step
-        self.mutation_rate = mutation_rate
-        self.population_size = population_size
-        self.elite_size = elite_size
-        self.crossover_rate = crossover_rate
-        self.temperature = temperature
-        self.cooling = cooling
-        self.n_jobs = n_jobs
+        store_parameters(self, locals())
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, **params: Any) -> Self:
-        """Search for the scales. `groups`, and any routed `params`, go to the splitter."""
+        """Search for scales on `X` and `y`. `groups` and routed `params` go to the splitter."""
         self._check_settings()
         split_params = self._split_params(groups, params)
         draft = copy.copy(self)  # So that a failed refit changes nothing.

@@ -20,12 +20,7 @@ from fastknn.search.options import seed_of
 from fastknn.search.rules import Rule
 from fastknn.tuning.auto.blend import Blend, fit_blend
 from fastknn.tuning.auto.trials import answers_of
-from fastknn.tuning.examples import (
-    N_FOLDS,
-    Examples,
-    one_output,
-    rows_with_weight,
-)
+from fastknn.tuning.examples import N_FOLDS, Examples, one_output, rows_with_weight
 from fastknn.tuning.splits import group_numbers
 from fastknn.tuning.tables.codes import encode
 from fastknn.tuning.tables.columns import Column, read_columns

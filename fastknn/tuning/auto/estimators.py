@@ -85,7 +85,7 @@ class AutoKNeighborsClassifier(AccuracyMixin, ClassifierMixin, AutoBase):
         store_parameters(self, locals())
 
     def predict(self, X: Any, *, among: Any = None) -> Array:
-        """The class with the heaviest vote, for each row of a table like the training one.
+        """The class with the heaviest vote, for each row of a table `X` like the training one.
 
         `among` says which training rows may vote, as for `KNeighborsClassifier`.
         """
@@ -95,7 +95,7 @@ class AutoKNeighborsClassifier(AccuracyMixin, ClassifierMixin, AutoBase):
     def predict_proba(self, X: Any, *, among: Any = None, partial: bool = False) -> Array:
         """Each class's share of the vote, in the order of `classes_`.
 
-        `among` and `partial` are as for `KNeighborsClassifier`.
+        `X` is as in `predict`, and `among` and `partial` are as for `KNeighborsClassifier`.
         """
         shares = self._answers(X, among, partial)
         return shares / shares.sum(axis=1, keepdims=True)  # So that none rounds to more than 1.
@@ -143,7 +143,7 @@ class AutoKNeighborsRegressor(RegressorMixin, AutoBase):
         store_parameters(self, locals())
 
     def predict(self, X: Any, *, among: Any = None, partial: bool = False) -> Array:
-        """The neighbours' value, for each row of a table like the training one.
+        """The neighbours' value, for each row of a table `X` like the training one.
 
         `among` and `partial` are as for `KNeighborsRegressor`.
         """

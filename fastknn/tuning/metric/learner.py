@@ -137,7 +137,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Array:
-        """The rows in the learned metric, in float64. Search them by Euclidean distance."""
+        """The rows of `X` in the learned metric, in float64. Search them by Euclidean distance."""
         check_is_fitted(self)
         matrix = plain_matrix(self, X)
         if matrix is None:
@@ -149,7 +149,10 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         return np.einsum("ij,kj->ik", X, np.ascontiguousarray(self.components_))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The columns' own names under a diagonal metric, and else numbered ones."""
+        """The columns' own names under a diagonal metric, and else numbered ones.
+
+        `input_features` names the input columns, as in scikit-learn.
+        """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         if hasattr(self, "scales_"):
             return names

@@ -59,7 +59,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
-        """Learn the encoding. The arguments are those of `fit_transform`."""
+        """Learn the encoding. `X`, `y` and `groups` are as in `fit_transform`."""
         self._fit(X, y, groups)
         return self
 
@@ -79,12 +79,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self._fit(X, y, groups)
 
     def transform(self, X: Any) -> Array:
-        """Encode new rows, which may have holes and levels that the training rows lacked."""
+        """Encode the new rows `X`, which may have holes and levels that training never saw."""
         check_is_fitted(self)
         return encode(read_columns(self, X, self.kinds_), self._codes)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The encoded columns' names, each of which begins with that of its source."""
+        """The encoded columns' names, each of which begins with that of its source.
+
+        `input_features` names the input columns, as in scikit-learn.
+        """
         stems = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         pairs = zip(stems, self._codes, strict=True)
         names = [f"{stem}{ending}" for stem, code in pairs for ending in code["names"]]

@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastknn.core.select import select_nearest
 from fastknn.core.space import as_points
+from fastknn.core.tables import distance_table
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.search.index import Index
 from fastknn.tuning.examples import Examples
 from fastknn.tuning.metric.gradient import soft_vote_gradient
 
 N_NEIGHBORS = 32  # Farther rows have next to no vote, so they need no gradient.
+_MOST_SCANNED_PAIRS = 2**16  # So few are all measured sooner than an index is built and asked.
 
 
 class Graph(NamedTuple):
@@ -45,6 +48,10 @@ def search_graph(
     points: Array, examples: Examples, n_voters: int, n_jobs: int | None
 ) -> tuple[Graph, Array]:
     """The graph in which the first points are voters and the rest queries, and its distances."""
-    index = Index(points[:n_voters], n_jobs=n_jobs)
-    distances, neighbors = index.query(points[n_voters:], min(N_NEIGHBORS, n_voters))
+    voters, queries, k = points[:n_voters], points[n_voters:], min(N_NEIGHBORS, n_voters)
+    if len(voters) * len(queries) <= _MOST_SCANNED_PAIRS:
+        squares, neighbors = select_nearest(distance_table(queries, voters), None, k)
+        distances = np.sqrt(squares)
+    else:
+        distances, neighbors = Index(voters, n_jobs=n_jobs).query(queries, k)
     return Graph(examples, np.arange(n_voters, len(points)), neighbors), distances

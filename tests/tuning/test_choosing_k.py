@@ -258,13 +258,9 @@ def test_bad_settings_raise_and_keep_the_fitted_model(settings, fit, message):
 @pytest.mark.filterwarnings("ignore:.*candidates score NaN")
 @parametrize_with_checks(
     [KNeighborsClassifierCV(), KNeighborsRegressorCV()],
-    expected_failed_checks=lambda _: (
-        {
-            f"check_sample_weight_equivalence_on_{form}_data": "A weight is not a repeated row."
-            for form in ("dense", "sparse")
-        }
-        | {"check_class_weight_classifiers": "Accuracy prefers a k too small for the weights."}
-    ),
+    expected_failed_checks=lambda _: {
+        "check_class_weight_classifiers": "Accuracy prefers a k too small for the weights."
+    },
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -16,10 +16,11 @@ from fastknn.core.codecs.int8 import (
 )
 from fastknn.runtime.jit import instruction
 from fastknn.runtime.simd.lanes import any_lane, zero_tile
-from fastknn.runtime.simd.memory import load16, on_stack, spread
+from fastknn.runtime.simd.memory import load16, on_stack, prefetch, spread
 from fastknn.runtime.simd.vector import I32, TILE_ROWS, call_llvm, lanewise
 
 _WORDS = ir.VectorType(I32, TILE_ROWS)
+_AHEAD = 64  # Cache lines. The CPU's own prefetcher cannot follow two blocks that take turns.
 
 
 @instruction
@@ -42,7 +43,7 @@ class Int8Vnni(Int8):
         """Two blocks at a time: six sums are too few to hide the instruction's latency."""
         needed, panel, codes = on_stack(np.int32, SLAB_LINES), tile.panel, tile.queries.codes
         words, starts, count = panel.words, panel.starts, panel.words.shape[1]
-        unscreened = fill_needed(tile, first, start, stop, needed)
+        unscreened, last = fill_needed(tile, first, start, stop, needed), words.size - 1
         for block in range(start, stop, 2):
             other = min(block + 1, stop - 1)
             left = right = self.as_sums(zero_tile())
@@ -57,6 +58,10 @@ class Int8Vnni(Int8):
                 for word in range(
                     segment * SEGMENT_WORDS, min((segment + 1) * SEGMENT_WORDS, count)
                 ):
+                    if first == 0:  # Later queries find the slab in cache.
+                        ahead = (block * count + 2 * word + _AHEAD) * TILE_ROWS
+                        prefetch(words, min(ahead, last))
+                        prefetch(words, min(ahead + TILE_ROWS, last))
                     queries = spread(codes, at + word, SEGMENT_WORDS)
                     left = _vpdpbusd(
                         left, queries, load16(words, (block * count + word) * TILE_ROWS)

@@ -90,7 +90,7 @@ class Space(NamedTuple):
 
     def embed(self, rows: Array) -> Array:
         """The points of `rows`, laid out by `new_points`."""
-        points = np.empty((len(rows) + SPARE_ROWS, padded(self.width, 16)), np.float32)
+        points = empty_points(len(rows), self.width)
         self.embed_into(widened(rows), points)
         return points
 
@@ -161,6 +161,11 @@ def fit_space(rows: Array, metric: Metric) -> Space:
 def new_points(count: int, width: int) -> Array:
     """Zeroed points as tiles read them, with spare rows, and columns padded to sixteens."""
     return np.zeros((count + SPARE_ROWS, padded(width, 16)), np.float32)
+
+
+def empty_points(count: int, width: int) -> Array:
+    """`new_points`, for a kernel that writes them all."""
+    return np.empty((count + SPARE_ROWS, padded(width, 16)), np.float32)
 
 
 def as_points(vectors: Array) -> Array:

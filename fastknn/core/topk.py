@@ -33,7 +33,7 @@ class Lists(Record):
 def new_lists(lines: int, most_k: int) -> Lists:
     """Lists for up to `most_k` rows on each of `lines`, and on a spare last line."""
     shape = (lines + 1, 2 * most_k + 8 + PADDING)
-    return Lists(np.zeros(shape), np.zeros(shape, np.int64), np.empty(lines + 1, STATE))
+    return Lists(np.empty(shape), np.empty(shape, np.int64), np.empty(lines + 1, STATE))
 
 
 @helper

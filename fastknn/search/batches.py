@@ -12,13 +12,15 @@ from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.threads import run_spans
+from fastknn.runtime.threads import divide, run, run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.request import Answer, Request
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
 _UNRESTRICTED = np.empty(0, np.int64), np.empty(0, bool), np.empty(0)
+
+_Kept = tuple[Workspace, int, int]
 
 
 class BatchRunner:
@@ -28,7 +30,7 @@ class BatchRunner:
         self.engine, self.source = engine, source
         # For a few queries, making a workspace costs more than searching does, so it is kept, with
         # its number of queries and its largest k. Taking one out is atomic, and needs no lock.
-        self._idle: list[tuple[Workspace, int, int]] = []
+        self._idle: list[_Kept] = []
 
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
@@ -37,15 +39,7 @@ class BatchRunner:
         if count == 1:  # Nothing to divide.
             cycles = self._search(request, k, distances, rows)
         else:
-            cycles = sum(
-                run_spans(
-                    lambda span: self._search(request.part(span), k, distances[span], rows[span]),
-                    count,
-                    self.engine.query_cycles() + NEIGHBOUR_CYCLES * k,
-                    request.n_jobs,
-                    self.engine.largest_batch(k),
-                )
-            )
+            cycles = self._search_spans(request, k, distances, rows)
         if tally is not None:
             tally.append(cycles)
         return distances, rows
@@ -80,9 +74,29 @@ class BatchRunner:
         workspace.search()
         return log
 
-    def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
+        spans, threads = divide(len(rows), work, request.n_jobs, self.engine.largest_batch(k))
+
+        def prepare(span: slice) -> Callable[[], int]:
+            count = span.stop - span.start
+            made = None
+            if count > _MOST_KEPT_QUERIES:
+                made = self.engine.workspace(self.source, count, k), count, k
+            return partial(self._search, request.part(span), k, distances[span], rows[span], made)
+
+        # Preparing holds the GIL in any case. One thread does it several times as fast as many,
+        # each with a cold cache, so it prepares a first span for all.
+        ready = {span.start: prepare(span) for span in spans[:threads]}
+        return sum(
+            run(lambda span: (ready.pop(span.start, None) or prepare(span))(), spans, threads)
+        )
+
+    def _search(
+        self, request: Request, k: int, distances: Array, rows: Array, made: _Kept | None = None
+    ) -> int:
         try:
-            workspace, count, most_k = kept = self._idle.pop()
+            workspace, count, most_k = kept = made or self._idle.pop()
         except IndexError:
             count = most_k = 0
         if count != len(rows) or most_k < k:

@@ -139,7 +139,9 @@ def cell_bounds(centres, queries, rows, bisectors):
     np.maximum.at(radii, labels, np.sqrt(own.min(axis=1)))
     gaps = np.sqrt(between if bisectors else between[:0])
     quantiser = Quantiser(as_blocks(centres, np.inf), radii, gaps, None)
-    bound_by_quantiser(quantiser, L2(), table, table.argmin(axis=1).astype("i4"), table.min(axis=1))
+    bound_by_quantiser(
+        quantiser, L2(), table, table.argmin(axis=1).astype("i4"), table.min(axis=1)
+    )()
     return table[:, labels]
 
 

@@ -67,17 +67,19 @@ class Shortcut(NamedTuple):
 class ProbingWorkspace(ScanWorkspace):
     """Scans each query's `n_probe` nearest cells."""
 
+    _finds_all = False
+
     def __init__(
         self, n_probe: int, cells: Cells, source: Source, n_queries: int, most_k: int
     ) -> None:
         super().__init__(cells, source, n_queries, most_k)
-        self._n_probe, self._is_exact = n_probe, False
+        self._n_probe = n_probe
 
-    def _bound(self, quantiser: Quantiser) -> None:
+    def _bound(self) -> None:
         squares = self._bounds_by_query
         farther = np.argpartition(squares, self._n_probe - 1, axis=1)[:, self._n_probe :]
         np.put_along_axis(squares, farther, np.nan, axis=1)
-        super()._bound(quantiser)
+        super()._bound()
 
 
 class ProbeModel(NamedTuple):
@@ -111,6 +113,8 @@ def _candidate_room(k: int, margin: float) -> int:
 class EstimatingWorkspace(ScanWorkspace):
     """Ranks rows by estimates. Every allowance for error grows with the one `effort`."""
 
+    _finds_all = False
+
     def __init__(
         self,
         model: ProbeModel,
@@ -122,7 +126,6 @@ class EstimatingWorkspace(ScanWorkspace):
     ) -> None:
         self._model, self._margin = model, _MARGIN_FOR_EFFORT * effort
         super().__init__(cells, source, n_queries, most_k, effort)
-        self._is_exact = False
 
     def _new_ranking(self, n_queries: int) -> Estimates:
         # The errors of codes cancel as the root of the number of columns. At a usual margin of a
@@ -146,7 +149,7 @@ class EstimatingWorkspace(ScanWorkspace):
     def _room(self, rank: int) -> int:
         return _candidate_room(rank, self._margin)
 
-    def _bound(self, quantiser: Quantiser) -> None:
+    def _bound(self) -> None:
         distances = self._batch.home_distances
         self._model.judge(self._bounds_by_query, self._homes, distances)
         np.sqrt(distances, out=distances)

@@ -37,6 +37,7 @@ class Batch(Record):
     visitors: Shortlist  # The queries that visit the current cell.
     picks: Array1[np.int32]  # The ids of the last run.
     cell_keys: Array2[np.int32]  # The least and the greatest key in each cell. Optional.
+    most_checked: float = np.inf  # Beyond this, a finer filter may be quicker.
     done: Counter = 0  # Visits to cells, and then answers.
     work: Counter = 0
     checked: Counter = 0  # Rows that passed a tile.

@@ -8,6 +8,7 @@ both.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastknn.core.tables import SEGMENT, as_blocks, fill_table, product_table
 from fastknn.engines.ivf.pca import orthonormal
 from fastknn.engines.ivf.projection import LONGEST, project_points, rounding_share
 from fastknn.runtime.arrays import Array, padded
+from fastknn.runtime.binding import bind
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
 
@@ -49,12 +51,15 @@ class PcaPrefix(NamedTuple):
 
         `out` has a row for each point, up to a multiple of six.
         """
+        self.projector(points, lengths, out)()
+
+    def projector(self, points: Array, lengths: Array, out: Array) -> Callable[[], None]:
+        """`project`, ready to be called."""
         axes = self.axes[: out.shape[1] // TILE_ROWS]
         if self.short:
             words = np.empty((TILE_QUERIES, points.shape[1] // 2), np.float32)
-            project_points(points, lengths, axes, words, out)
-        else:
-            fill_table(Products(), points, axes, out)
+            return bind(project_points, points, lengths, axes, words, out)
+        return bind(fill_table, Products(), points, axes, out)
 
     def squared_rests(self, lengths: Array, prefixes: Array) -> Array:
         """Of the parts that an estimate leaves out, for points with the given `lengths`."""

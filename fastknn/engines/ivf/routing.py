@@ -4,6 +4,7 @@ A query's *home* is the cell of its nearest centre.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from fastknn.core.margins import UNDERFLOW
 from fastknn.core.norms import ROUNDING, LInf, Norm
 from fastknn.engines.ivf.cells import Quantiser
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.binding import bind
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put
+
+_CACHED_LINES = 32
 
 
 @kernel
@@ -52,6 +56,29 @@ def bound_cells(
             put(table, start + cell, bound * np.float32(unit))
 
 
+@kernel
+def list_by_cell(table: Array, homes: Array, by_cell: Array, order: Array, ends: Array) -> None:
+    """Copy the queries' lines of the table to columns of `by_cell`, and `order` them by home.
+
+    `ends` is scratch space, with an entry for each column of the table.
+    """
+    width, stride = table.shape[1], by_cell.shape[1]
+    for first in range(0, len(homes), _CACHED_LINES):
+        for cell in range(len(by_cell)):
+            for query in range(first, min(first + _CACHED_LINES, len(homes))):
+                put(by_cell, cell * stride + query, item(table, query * width + cell))
+    for cell in range(width):
+        put(ends, cell, 0)
+    for home in homes:
+        put(ends, home, item(ends, home) + 1)
+    for cell in range(1, width):
+        put(ends, cell, item(ends, cell) + item(ends, cell - 1))
+    for query in range(len(homes) - 1, -1, -1):
+        home = item(homes, query)
+        put(ends, home, item(ends, home) - 1)
+        put(order, item(ends, home), query)
+
+
 def euclidean_unit(norm: Norm, width: int) -> float:
     """The least length in `norm` of a vector whose Euclidean length is 1."""
     return width**-0.5 if isinstance(norm, LInf) else 1.0
@@ -59,8 +86,8 @@ def euclidean_unit(norm: Norm, width: int) -> float:
 
 def bound_by_quantiser(
     quantiser: Quantiser, norm: Norm, table: Array, homes: Array, distances: Array
-) -> None:
-    """`bound_cells`, in the lengths of `norm`."""
-    width = quantiser.centres.shape[1]
+) -> Callable[[], None]:
+    """`bound_cells`, in the lengths of `norm`, ready to be called."""
+    width, radii, gaps = quantiser.centres.shape[1], quantiser.radii, quantiser.gaps
     rounding, unit = (width + 8) * ROUNDING, euclidean_unit(norm, width)
-    bound_cells(table, homes, distances, quantiser.radii, quantiser.gaps, rounding, unit)
+    return bind(bound_cells, table, homes, distances, radii, gaps, rounding, unit)

@@ -17,6 +17,7 @@ from fastknn.runtime.simd.memory import item, line_of, load8, put, store
 from fastknn.runtime.simd.vector import TILE_QUERIES, where
 
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
+_LONG_CALL = 6  # Budgets. Ctrl-C is still seen in about a tenth of a second.
 
 
 @helper
@@ -92,7 +93,10 @@ def scan_cells(ranking: Bounds | Estimates, batch: Batch) -> bool:
     first_block, columns = batch.tile.panel.first_block, batch.tile.queries.columns
     cells, width = len(first_block) - 1, batch.collector.queries.shape[1]
     visits, work = len(batch.rounds) * cells, 0
-    while batch.done < visits + len(batch.order) and work <= batch.budget:
+    while batch.done < visits + len(batch.order):
+        # Each return runs Python from a cold cache, under the GIL. So few are made, if all is well.
+        if work > batch.budget * (1 if batch.checked > batch.most_checked else _LONG_CALL):
+            break
         if batch.done < visits:
             cell = batch.done % cells
             if cell == 0:

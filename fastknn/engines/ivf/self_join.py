@@ -56,9 +56,11 @@ def repays_joining(cells: Cells, source: Source, k: int) -> bool:
 class HomeWorkspace(ScanWorkspace):
     """Scans one given cell for each query."""
 
+    _finds_all = False
+
     def __init__(self, cells: Cells, source: Source, homes: Array, k: int) -> None:
         super().__init__(cells._replace(quantiser=None), source, len(homes), k)
-        self._homes, self._is_exact = homes, False
+        self._homes = homes
 
     def _route(self) -> None:
         self._batch.cell_bounds.fill(np.nan)

@@ -1,5 +1,6 @@
 """One search of cells: embed the queries, route them, and scan."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from fastknn.core.collector import Collector, rows_for_bound
 from fastknn.core.rows import take
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.source import Source
-from fastknn.core.space import new_points, point_lengths
+from fastknn.core.space import empty_points, new_points, point_lengths
 from fastknn.core.tables import fill_table, new_table
 from fastknn.engines.costs import COSTS, building_cycles, measuring_cycles
 from fastknn.engines.engine import BuildTask
@@ -27,7 +28,7 @@ from fastknn.engines.ivf.refine_codes import (
     new_refine_codes,
     write_refine_codes,
 )
-from fastknn.engines.ivf.routing import bound_by_quantiser
+from fastknn.engines.ivf.routing import bound_by_quantiser, list_by_cell
 from fastknn.engines.ivf.scan import scan_cells
 from fastknn.runtime.arrays import Array, padded
 from fastknn.runtime.binding import bind
@@ -71,6 +72,8 @@ def block_cycles(cells: Cells, columns: int | None = None) -> float:
 class ScanWorkspace:
     """Exact, unless it keeps to cells within a `share` of the prune radius."""
 
+    _finds_all = True  # Whether it is exact at a share of 1.
+
     def __init__(
         self,
         cells: Cells,
@@ -82,13 +85,12 @@ class ScanWorkspace:
         collector: Collector | None = None,
     ) -> None:
         self._cells, space, prefix = cells, cells.space, cells.prefix
-        self._source, self._is_exact = source, share == 1
+        self._source, self._is_exact = source, self._finds_all and share == 1
         self.collector = collector or source.collector(cells.margins, n_queries, most_k)
         tile = self._tile(n_queries, self._room(most_k + 1))
-        self._points = new_points(n_queries, space.width)
+        self._points = empty_points(n_queries, space.width)
         self._lengths = np.empty(len(self._points), np.float32)
         tiled = new_points(n_queries, tile.queries.columns) if prefix else self._points
-        self._projected = tiled[: padded(n_queries, TILE_QUERIES)]
         stride = self._room(most_k + 1) and self._room(most_k + 1) + SPARE
         self._candidates = Candidates(
             row_codes=cells.refine_codes,
@@ -117,42 +119,68 @@ class ScanWorkspace:
             cell_keys=cell_keys,
             picks=tile.passed.ids[PICKS:],
         )
+        self._k, self._batch.most_checked = most_k, self._most_checked(most_k)
         self._ranking = self._new_ranking(n_queries)
         self._scan = bind(scan_cells, self._ranking, self._batch)
-        self._measure_lengths = bind(
-            point_lengths, space.metric.norm, self._points, 0, self._points.shape[1], self._lengths
-        )
+        self._encoding = self._encoding_steps(n_queries)
         if cells.quantiser is not None:
-            self._table = new_table(tiled, cells.quantiser.centres)
-            self._fill_table = bind(
-                fill_table, L2Gaps(), tiled, cells.quantiser.centres, self._table
-            )
-            self._homes = np.empty(n_queries, np.int32)
-            self._bounds_by_query = self._table[:n_queries, : cells.n_cells]
-            self._bounds_by_cell = self._batch.cell_bounds[:, :n_queries].T
+            self._bind_routing(cells.quantiser, n_queries)
+
+    def _encoding_steps(self, n_queries: int) -> list[Callable[[], None]]:
+        """From whole points to their lengths, prefixes and refine codes."""
+        space, prefix, points = self._cells.space, self._cells.prefix, self._points
+        steps = [bind(point_lengths, space.metric.norm, points, 0, points.shape[1], self._lengths)]
+        if prefix is not None:
+            prefixes = self._batch.points[: padded(n_queries, TILE_QUERIES)]
+            codes, largest = self._candidates.query_codes, largest_query_code(space.width)
+            steps.append(prefix.projector(points, self._lengths, prefixes))
+            steps.append(bind(write_refine_codes, points, codes, largest))
+        return steps
+
+    def _bind_routing(self, quantiser: Quantiser, n_queries: int) -> None:
+        batch, norm = self._batch, self._cells.space.metric.norm
+        self._table = table = new_table(batch.points, quantiser.centres)
+        self._homes = homes = np.empty(n_queries, np.int32)
+        ends, distances = np.empty(table.shape[1], np.int32), batch.home_distances
+        self._fill_table = bind(fill_table, L2Gaps(), batch.points, quantiser.centres, table)
+        self._find_homes = bind(least_columns, table, homes, distances)
+        self._bound_cells = bound_by_quantiser(quantiser, norm, table, homes, distances)
+        self._list_by_cell = bind(list_by_cell, table, homes, batch.cell_bounds, batch.order, ends)
+
+    @property
+    def _bounds_by_query(self) -> Array:
+        return self._table[: len(self._homes), : self._cells.n_cells]
 
     def search(self) -> int:
         batch = self._batch
         self._embed()
         self._route()
         self._prepare_ranking()
+        if self.collector.k != self._k:
+            self._k = self.collector.k
+            batch.most_checked = self._most_checked(self._k)
         batch.done = batch.work = batch.checked = 0
         while self._scan():
             checkpoint()
-            if finer := self._finer_cells():
+            if batch.checked > batch.most_checked and (finer := self._finer_cells()):
                 return batch.work + self._restart_on(finer)
         return batch.work
 
-    def _finer_cells(self) -> Cells | None:
-        """A flat scan in float32, if the queries are so unlike the rows that it is faster."""
-        cells, count, width = self._cells, len(self._batch.order), self._cells.space.width
-        rows = cells.panel.ids.size
+    def _usual_checks(self, k: int) -> float:
+        return len(self._batch.order) * _USUAL_CHECKS * min(k, self._cells.panel.ids.size / 1000)
+
+    def _most_checked(self, k: int) -> float:
+        """Once more rows have passed the tile, a flat scan in float32 would have been faster."""
+        cells, width = self._cells, self._cells.space.width
         if not (self._is_exact and cells.codec.relative_error and cells.space.metric.is_euclidean):
-            return None
-        surplus = self._batch.checked - count * _USUAL_CHECKS * min(self.collector.k, rows / 1000)
-        wasted = measuring_cycles(surplus, width)
-        if wasted < _PATIENCE * count * rows * width * Products.cycles_a_value:
-            return None
+            return np.inf
+        finer = len(self._batch.order) * cells.panel.ids.size * width * Products.cycles_a_value
+        return self._usual_checks(k) + _PATIENCE * finer / measuring_cycles(1, width)
+
+    def _finer_cells(self) -> Cells | None:
+        """That scan's cells, if they are built or the checks so far repay that."""
+        rows, width = self._cells.panel.ids.size, self._cells.space.width
+        wasted = measuring_cycles(self._batch.checked - self._usual_checks(self._k), width)
         return self._source.fallback.repaid(wasted, building_cycles(rows, width), self._build_finer)
 
     def _build_finer(self) -> Cells:
@@ -175,26 +203,18 @@ class ScanWorkspace:
         return work
 
     def _embed(self) -> None:
-        space, prefix, points = self._cells.space, self._cells.prefix, self._points
-        space.embed_into(self.collector.queries, points)
-        self._measure_lengths()
-        if prefix is not None:
-            prefix.project(points, self._lengths, self._projected)
-            write_refine_codes(
-                points, self._candidates.query_codes, largest_query_code(space.width)
-            )
+        self._cells.space.embed_into(self.collector.queries, self._points)
+        for step in self._encoding:
+            step()
 
     def _route(self) -> None:
-        batch, quantiser = self._batch, self._cells.quantiser
-        if quantiser is None:
-            batch.cell_bounds.fill(0)
+        if self._cells.quantiser is None:
+            self._batch.cell_bounds.fill(0)
             return
         self._fill_table()
-        least_columns(self._table, self._homes, batch.home_distances)
-        self._bound(quantiser)
-        self._bounds_by_cell[...] = self._bounds_by_query
-        if len(self._homes) > 1:
-            batch.order = np.argsort(self._homes)
+        self._find_homes()
+        self._bound()
+        self._list_by_cell()
 
     def _new_tile(self, terms: RowTerms, queries: EncodedQueries, room: int) -> Tile:
         limits, ends = np.zeros(8, np.float32), np.empty(TILE_QUERIES, np.int64)
@@ -218,9 +238,8 @@ class ScanWorkspace:
         """The most candidates that a query keeps, where `rank` of them bound its k-th distance."""
         return 2 * rank + 32 if self._cells.prefix and rank else 0
 
-    def _bound(self, quantiser: Quantiser) -> None:
-        norm = self._cells.space.metric.norm
-        bound_by_quantiser(quantiser, norm, self._table, self._homes, self._batch.home_distances)
+    def _bound(self) -> None:
+        self._bound_cells()
 
     def _prepare_ranking(self) -> None:
         if self._cells.prefix is not None:

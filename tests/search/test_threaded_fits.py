@@ -16,7 +16,7 @@ from fastknn.runtime import threads
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
     monkeypatch.setattr(threads, "_LEAST_WORK", 1000)
-    monkeypatch.setattr(build, "_VALUES_AT_ONCE", 5000)
+    monkeypatch.setattr(build, "TASK_WORK", 100_000)
 
 
 def documents(rng, count, length, width=4000):

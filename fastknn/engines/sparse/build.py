@@ -31,7 +31,6 @@ from fastknn.runtime.spans import cut_evenly, run_by_offsets
 from fastknn.runtime.threads import TASK_WORK, checkpoint, divide, run, run_spans
 
 VALUE_CYCLES = 20  # To build.
-_VALUES_AT_ONCE = TASK_WORK // VALUE_CYCLES
 _DENSE_SHARE = 1 / 10  # So many dense codes take about as long to add as one posting.
 _DENSE_CODES_A_VALUE = 4  # Keeps the memory in step with the stored values.
 _SPARE_WORDS = 16  # Runs are read in whole vectors, and fetched a cache line ahead.
@@ -50,6 +49,7 @@ class Piece(Record):
     low: int
     high: int
     is_cut: bool  # Whether some columns are left out.
+    budget: int  # Values for one call.
 
 
 @helper
@@ -86,17 +86,21 @@ def _fetch_ahead(piece: Piece, position: int, stored: Array) -> None:
 @kernel
 def measure_sparse_sizes(
     kind: int, width: int, offsets: Array, columns: Array, values: Array, out: Array
-) -> None:
+) -> int:
+    """Return the most values that a row stores."""
+    longest = 0
     for row in range(len(out)):
         start, stop = item(offsets, row), item(offsets, row + 1)
         put(out, row, size_of(kind, sparse_row(columns, values, start, stop, width)))
+        longest = max(longest, stop - start)
+    return longest
 
 
 @kernel
 def count_words(piece: Piece, table: Array, counts: Array, blocks: Array, position: int) -> int:
     """Count on from a position, and return the one reached. `blocks` has each slot's last."""
     columns, end, done = piece.columns, piece.end, 0
-    while position < end and done < _VALUES_AT_ONCE:
+    while position < end and done < piece.budget:
         _fetch_ahead(piece, position, columns)
         (start, stop), block = _stored(piece, position), position // BLOCK
         for at in range(start, stop):
@@ -138,7 +142,7 @@ def write_postings(
     columns, block, done = piece.columns, position // BLOCK, 0
     largest = size_range(postings, block * BLOCK, BLOCK)[1]
     last, n_open = min(piece.end, (block + 1) * BLOCK), cursors.n_open
-    while position < last and done < _VALUES_AT_ONCE:
+    while position < last and done < piece.budget:
         _fetch_ahead(piece, position, columns)
         _fetch_ahead(piece, position, values)
         start, stop = _stored(piece, position)
@@ -175,11 +179,10 @@ def _by_size(rows: SparseRows, kind: int, n_jobs: int | None) -> tuple[Array, Ar
     ids, sizes = np.empty(len(rows), np.int32), np.empty(len(rows))
 
     def measure(span: slice) -> int:
-        ends = offsets[span.start : span.stop + 1]
-        measure_sparse_sizes(kind, rows.width, ends, columns, values, sizes[span])
         if kind == COSINE:
             ids[span] = np.arange(span.start, span.stop, dtype=np.int32)
-        return int(np.diff(ends).max())
+        starts = offsets[span.start :]
+        return measure_sparse_sizes(kind, rows.width, starts, columns, values, sizes[span])
 
     longest = max(run_by_offsets(measure, offsets, 6, n_jobs))
     if kind != COSINE:  # Long rows have the largest products, and short ones the least distances.
@@ -200,7 +203,7 @@ def _pieces(rows: SparseRows, ids: Array, threads: int) -> list[Piece]:
     )
     spans = cut_evenly(np.append(0, work.cumsum()), threads // (len(cuts) - 1))
     return [
-        Piece(offsets, columns, ids, first, end, low, high, len(cuts) > 2)
+        Piece(offsets, columns, ids, first, end, low, high, len(cuts) > 2, TASK_WORK // VALUE_CYCLES)
         for first, end in ((BLOCK * s.start, min(BLOCK * s.stop, len(rows))) for s in spans)
         for low, high in itertools.pairwise(cuts)
     ]

@@ -6,19 +6,20 @@ squared lengths, is a fixed share of the greatest product that the bucket could 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from fastknn.core.codecs.codec import SLAB_BLOCKS, Codec, Panel, RowTerms
-from fastknn.core.codecs.panels import pack
+from fastknn.core.codecs.panels import PackBlocks, new_panel, pack_blocks
 from fastknn.core.rows import widened
 from fastknn.core.space import new_points
-from fastknn.runtime.arrays import Array, Array1
-from fastknn.runtime.jit import kernel
+from fastknn.runtime.arrays import Array, Array1, Array2, Array3, frozen, padded
+from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record
 from fastknn.runtime.sample_sort import sort_by_values
-from fastknn.runtime.simd.lanes import lane_sum, zero_doubles
-from fastknn.runtime.simd.memory import item, load8, put
+from fastknn.runtime.simd.lanes import lane_min, lane_sum, zero_doubles
+from fastknn.runtime.simd.memory import item, line_of, load8, load16, prefetch, put
 from fastknn.runtime.simd.vector import TILE_ROWS, add_product, convert
 from fastknn.runtime.threads import run_spans
 
@@ -27,6 +28,7 @@ from fastknn.runtime.threads import run_spans
 SHORTEST = 2.0**-480
 _FIRST_BLOCKS = 4
 _BUCKET_WORDS = 3072  # With 64 bytes for each, a bucket stays in a core's own cache.
+_LEAD, _PREFETCHED_VALUES = 8, 128  # Of so many rows ahead. The CPU fetches the rest by itself.
 
 
 class Buckets(Record):
@@ -56,14 +58,51 @@ def row_lengths(rows: Array, lengths: Array) -> None:
         put(lengths, row, length)
 
 
+@helper
+def _divide_row(rows: Array, row: int, length: float, point: Array) -> None:
+    """The length is 0 only for a zero row."""
+    width, factor = rows.shape[1], 1 / max(length, SHORTEST)
+    for j in range(width):
+        put(point, j, item(rows, row * width + j) * factor)
+
+
 @kernel
 def divide_rows(rows: Array, lengths: Array, points: Array) -> None:
-    """Write each row over a length, which is 0 only for a zero row."""
-    width = rows.shape[1]
     for row in range(len(rows)):
-        factor = 1 / max(item(lengths, row), SHORTEST)
-        for j in range(width):
-            put(points, row * points.shape[1] + j, item(rows, row * width + j) * factor)
+        _divide_row(rows, row, item(lengths, row), line_of(points, row, points.shape[1]))
+
+
+class Packing(Record):
+    """What one thread needs to fill blocks of the buckets."""
+
+    buckets: Buckets
+    order: Array1[np.int32]  # The rows, the longest first,
+    lengths: Array1[np.float64]  # and their lengths.
+    units: Array1[np.float64]  # By block: its bucket's greatest length.
+    pack: PackBlocks
+    cell: Array1[np.int64]  # Any will do, as all origins are zero.
+    points: Array2[np.float32]  # Scratch space for a block,
+    codes: Array3[np.float32]  # and for a line.
+
+
+@kernel
+def fill_buckets(packing: Packing, rows: Array, first: int, end: int) -> None:
+    """Fill blocks first:end. The last row pads its block, with a term that never passes."""
+    panel, terms, points = packing.buckets.panel, packing.buckets.terms, packing.points
+    order, last, width = packing.order, len(packing.order) - 1, rows.shape[1]
+    for block in range(first, end):
+        start, unit = block * TILE_ROWS, max(item(packing.units, block), SHORTEST)
+        for at in range(start, start + TILE_ROWS):
+            row, later = item(order, min(at, last)), item(order, min(at + _LEAD, last))
+            for j in range(0, min(width, _PREFETCHED_VALUES) + 7, 8):
+                prefetch(rows, later * width + min(j, width - 1))
+            _divide_row(rows, row, unit, line_of(points, at - start, points.shape[1]))
+            put(panel.ids, at, row)
+        packing.pack(panel, terms, block, packing.cell, points, packing.codes)
+        for at in range(start, start + TILE_ROWS):
+            term = item(terms.values, at) - (item(packing.lengths, min(at, last)) / unit) ** 2
+            put(terms.values, at, term if at <= last else np.inf)
+        put(terms.least, block, lane_min(load16(terms.values, start)))
 
 
 def _bucket_sizes(count: int, words: int) -> Array:
@@ -76,30 +115,27 @@ def _bucket_sizes(count: int, words: int) -> Array:
 
 
 def build_buckets(rows: Array, codec: Codec, n_jobs: int | None) -> Buckets:
-    (count, width), lengths = rows.shape, np.empty(len(rows))
-    run_spans(
-        lambda span: row_lengths(widened(rows[span]), lengths[span]), count, 8 * width, n_jobs
-    )
+    rows, (count, width), lengths = frozen(widened(rows)), rows.shape, np.empty(len(rows))
+    run_spans(lambda span: row_lengths(rows[span], lengths[span]), count, 10 + width, n_jobs)
     order, in_order = sort_by_values(lengths, n_jobs, descending=True)
     sizes = _bucket_sizes(count, codec.words(width))
-    greatest = in_order[np.cumsum(sizes) - sizes]
-    block_units, units = greatest.repeat(-(-sizes // TILE_ROWS)), np.empty(count)
+    greatest, blocks = in_order[np.cumsum(sizes) - sizes], -(-sizes // TILE_ROWS)
+    units, origins = greatest.repeat(blocks), np.zeros((len(sizes), padded(width, 8)), np.float32)
+    ids, first_block = np.empty((len(units), TILE_ROWS), np.int32), np.append(0, blocks.cumsum())
+    buckets = Buckets(*new_panel(codec, width, ids, first_block, origins), sizes, greatest)
 
-    def spread_units(span: slice) -> None:
-        ids = order[span.start * TILE_ROWS : span.stop * TILE_ROWS]
-        units[ids] = block_units[span].repeat(TILE_ROWS)[: len(ids)]
+    def fill(span: slice) -> None:
+        packing = Packing(
+            buckets=buckets,
+            order=order,
+            lengths=in_order,
+            units=units,
+            pack=partial(pack_blocks, codec),
+            cell=np.zeros(1, np.int64),
+            points=new_points(TILE_ROWS, width),
+            codes=codec.new_codes(1, origins.shape[1]),
+        )
+        fill_buckets(packing, rows, span.start, span.stop)
 
-    def points_of(ids: Array) -> Array:
-        points = new_points(len(ids), width)
-        divide_rows(widened(rows.take(ids, axis=0)), units.take(ids), points)
-        return points
-
-    def take_off_lengths(span: slice) -> None:
-        shares = lengths.take(panel.ids[span]) / np.maximum(block_units[span, None], SHORTEST)
-        terms.values[span] -= np.square(shares)
-        terms.values[span].min(axis=1, out=terms.least[span])
-
-    run_spans(spread_units, len(block_units), 10 * TILE_ROWS, n_jobs)
-    panel, terms = pack(codec, points_of, order, sizes, np.zeros((len(sizes), width)), n_jobs)
-    run_spans(take_off_lengths, len(block_units), 20 * TILE_ROWS, n_jobs)
-    return Buckets(panel, terms, sizes, greatest)
+    run_spans(fill, len(units), TILE_ROWS * (3 * width + 100), n_jobs)
+    return buckets

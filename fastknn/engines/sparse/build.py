@@ -203,7 +203,9 @@ def _pieces(rows: SparseRows, ids: Array, threads: int) -> list[Piece]:
     )
     spans = cut_evenly(np.append(0, work.cumsum()), threads // (len(cuts) - 1))
     return [
-        Piece(offsets, columns, ids, first, end, low, high, len(cuts) > 2, TASK_WORK // VALUE_CYCLES)
+        Piece(
+            offsets, columns, ids, first, end, low, high, len(cuts) > 2, TASK_WORK // VALUE_CYCLES
+        )
         for first, end in ((BLOCK * s.start, min(BLOCK * s.stop, len(rows))) for s in spans)
         for low, high in itertools.pairwise(cuts)
     ]
@@ -221,8 +223,15 @@ def _lay_out(counts: Array, rows: SparseRows, n_jobs: int | None) -> tuple[Array
     starts = (ends - counts) * is_used  # The word before each list ends the one before.
     starts[common] = ~np.arange(len(common))
     dense = aligned((len(common), stride), np.int16)
-    run_spans(lambda span: dense.ravel()[span].fill(0), dense.size, 1, n_jobs)
-    return starts, np.zeros(ends[-1] + 1 + _SPARE_WORDS, np.uint32), dense
+    words = np.empty(ends[-1] + 1 + _SPARE_WORDS, np.uint32)
+    # Every piece writes all over both, so with `numpy.zeros` the first would fault every page in.
+    parts = [
+        flat[span]
+        for flat in (words, dense.ravel())
+        for span in divide(flat.size, flat.itemsize, n_jobs)[0]
+    ]
+    run(lambda part: part.fill(0), parts, divide(words.nbytes + dense.nbytes, 1, n_jobs)[1])
+    return starts, words, dense
 
 
 def build_postings(rows: SparseRows, kind: int, n_jobs: int | None) -> Postings:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastknn.core.copy_counts import copies_from
 from fastknn.core.keys import ANY, GREATEST, LANDING, LEAST, KeyFilter, key_filter, may_pass
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
 from fastknn.core.shortlist import Shortlist
@@ -67,6 +68,7 @@ class Collector(Record):
     rows: Array2[np.int64] = EMPTY
     owners: Array1[np.int32] = EMPTY
     counts: Array1[np.int64] = EMPTY  # By query.
+    copy_counts: Array2[np.int32] = EMPTY  # Optional, for COUNT without keys.
     total: Counter = 0
 
 
@@ -217,7 +219,11 @@ def _next_eligible(collector: Collector, query: int, row: int) -> int:
 
 @helper
 def _log(collector: Collector, query: int, distance: float, row: int) -> None:
-    at = collector.total
+    at, alive = collector.total, collector.alive
+    if len(collector.copy_counts) and row >= 0:
+        own = item(collector.own, query) if len(collector.own) else -1
+        left_out = own if own >= 0 and (not len(alive) or alive[own]) else -1
+        at, row = at + copies_from(collector.copy_counts, row, left_out), -1
     while row >= 0:
         if at < len(collector.owners):
             put(collector.distances, at, distance)

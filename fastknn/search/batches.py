@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
+from fastknn.core.copy_counts import copy_counts
 from fastknn.core.keys import ANY
 from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
@@ -31,6 +32,7 @@ class BatchRunner:
         # For a few queries, making a workspace costs more than searching does, so it is kept, with
         # its number of queries and its largest k. Taking one out is atomic, and needs no lock.
         self._idle: list[_Kept] = []
+        self._counted: tuple[Array | None, Array] | None = None  # A mask, and its `copy_counts`.
 
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
@@ -51,15 +53,28 @@ class BatchRunner:
 
     def count(self, request: Request, radii: Array) -> Array:
         """How many rows lie within each query's radius."""
-        logs = self._radius_spans(lambda span: self._log(request, radii, span, 0), request)
+        table = self._copy_counts(request)
+        logs = self._radius_spans(lambda span: self._log(request, radii, span, 0, table), request)
         return np.concatenate([np.empty(0, np.int64), *(log.counts for log in logs)])
+
+    def _copy_counts(self, request: Request) -> Array | None:
+        """Keys differ from query to query, so under a rule each copy is still visited."""
+        if request.among is not None or not len(self.source.next_copy):
+            return None
+        counted = self._counted
+        if counted is None or counted[0] is not request.alive:
+            table = copy_counts(self.source.next_copy, request.alive)
+            counted = self._counted = request.alive, table
+        return counted[1]
 
     def _radius_spans(self, search: Callable[[slice], Log], request: Request) -> list[Log]:
         work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * TYPICAL_K
         longest = self.engine.largest_batch(_LEAST_K)
         return run_spans(search, len(request.queries), work, request.n_jobs, longest)
 
-    def _log(self, request: Request, radii: Array, chosen: Any, size: int) -> Log:
+    def _log(
+        self, request: Request, radii: Array, chosen: Any, size: int, copies: Array | None = None
+    ) -> Log:
         """A log of `size` entries for some queries. One of none only counts."""
         log = new_log(np.ascontiguousarray(radii[chosen]), size)
         workspace = self.engine.workspace(self.source, len(log.radii), _LEAST_K)
@@ -67,6 +82,8 @@ class BatchRunner:
         request = request.part(chosen)
         self.source.load(collector, request.queries, request.name)
         _restrict(collector, request)
+        if copies is not None:
+            collector.copy_counts = copies
         collector.goal, collector.k = WITHIN if size else COUNT, ANY_COUNT
         collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
             log

@@ -59,17 +59,7 @@ class AbsoluteGap(Term):
         return abs(x - q)
 
 
-class Unequal(Term):
-    def of(self, x: float, q: float) -> float:
-        return 1.0 * (x != q)
-
-
-class InBoth(Term):
-    def of(self, x: float, q: float) -> float:
-        return 1.0 * ((x != 0) & (q != 0))
-
-
-_SQUARED_GAP, _ABSOLUTE_GAP, _UNEQUAL, _IN_BOTH = SquaredGap(), AbsoluteGap(), Unequal(), InBoth()
+_SQUARED_GAP, _ABSOLUTE_GAP = SquaredGap(), AbsoluteGap()
 
 
 @helper
@@ -78,6 +68,15 @@ def sparse_row(columns: Array, values: Array, start: int, stop: int, width: int)
     while tail > start and item(columns, tail - 1) >= width & -_LANES:
         tail -= 1
     return SparseRow(columns, values, start, tail, stop, width)
+
+
+@helper
+def first_from(columns: Array, start: int, stop: int, column: int) -> int:
+    """The first place in start:stop with at least this column, or else `stop`."""
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if item(columns, middle) < column else (start, middle)
+    return start
 
 
 @helper
@@ -134,10 +133,7 @@ def _query_value(query: SparseQuery, column: int) -> float:
     row = query.row
     at = row.start + item(query.places, column & query.slot_mask)
     if at < row.start:
-        at, stop = row.start, row.stop - 1
-        while at < stop:
-            middle = (at + stop) >> 1
-            at, stop = (middle + 1, stop) if item(row.columns, middle) < column else (at, middle)
+        at = first_from(row.columns, row.start, row.stop - 1, column)
     return item(row.values, at) * (item(row.columns, at) == column)
 
 
@@ -156,6 +152,16 @@ def _products(row: SparseRow, query: SparseQuery) -> tuple[float, float]:
         x = np.float64(item(row.values, at))
         xq, xx = xq + x * _query_value(query, item(row.columns, at)), xx + x * x
     return xq, xx
+
+
+@helper
+def _matches(row: SparseRow, query: SparseQuery) -> tuple[int, int, int]:
+    """In how many columns either has a value, both have, and both have the same."""
+    shared, equal, length = 0, 0, query.row.stop - query.row.start
+    for at in range(row.start, row.stop if length else row.start):
+        value = _query_value(query, item(row.columns, at))
+        shared, equal = shared + (value != 0), equal + (value == item(row.values, at))
+    return row.stop - row.start + length - shared, shared, equal
 
 
 @helper
@@ -186,13 +192,13 @@ def sparse_cosine(row: SparseRow, query: SparseQuery) -> float:
 
 @helper
 def sparse_hamming(row: SparseRow, query: SparseQuery) -> float:
-    return _sum(_UNEQUAL, row, query.row) / row.width
+    either, _, equal = _matches(row, query)
+    return (either - equal) / row.width
 
 
 @helper
 def sparse_jaccard(row: SparseRow, query: SparseQuery) -> float:
-    shared = _sum(_IN_BOTH, row, query.row)
-    either = row.stop - row.start + query.row.stop - query.row.start - shared
+    either, shared, _ = _matches(row, query)
     return jaccard_of(either - shared, either)
 
 
@@ -207,16 +213,18 @@ def _prepared(row: SparseRow, places: Array) -> SparseQuery:
     slots = 64
     while slots < min(_SLOTS_A_VALUE * (row.stop - row.start), _MOST_SLOTS):
         slots *= 2
+    is_crowded = row.stop - row.start > slots  # Then it would take long to fill, and tell little.
     for slot in range(slots):
-        put(places, slot, 0)
-    for at in range(row.stop - 1, row.start - 1, -1):  # Place 0 looks like a free slot, so is last.
+        put(places, slot, -1 if is_crowded else 0)
+    # Place 0 looks like a free slot, so it is last.
+    for at in range(row.start - 1 if is_crowded else row.stop - 1, row.start - 1, -1):
         slot = item(row.columns, at) & slots - 1
         put(places, slot, -1 if item(places, slot) else at - row.start)
     return SparseQuery(row, squared_length(row), places, slots - 1)
 
 
 @helper
-def prefetch_row(offsets: Array, columns: Array, values: Array, row: int) -> None:
+def _prefetch_row(offsets: Array, columns: Array, values: Array, row: int) -> None:
     start, stop = item(offsets, row), item(offsets, row + 1)
     if start < stop:
         for at in (start, stop - 1):
@@ -239,7 +247,7 @@ def sparse_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
         asked = _prepared(query_row(collector, query), places)
         for ahead in range(start, stop + _LEAD):
             if ahead < stop:
-                prefetch_row(offsets, columns, values, item(ids, ahead))
+                _prefetch_row(offsets, columns, values, item(ids, ahead))
             if ahead >= start + _LEAD:
                 row = item(ids, ahead - _LEAD)
                 span = item(offsets, row), item(offsets, row + 1)

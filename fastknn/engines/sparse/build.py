@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.rows import SparseRows
-from fastknn.core.sparse_formulas import sparse_row
+from fastknn.core.sparse_formulas import first_from, sparse_row
 from fastknn.engines.sparse.codes import code_of, code_scale
 from fastknn.engines.sparse.columns import column_table, slot_of
 from fastknn.engines.sparse.overlaps import COSINE, PRODUCT, size_of
@@ -53,21 +53,13 @@ class Piece(Record):
 
 
 @helper
-def _first_from(columns: Array, start: int, stop: int, column: int) -> int:
-    while start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if item(columns, middle) < column else (start, middle)
-    return start
-
-
-@helper
 def _stored(piece: Piece, position: int) -> tuple[int, int]:
     """Where the piece's values at a position are."""
     row = item(piece.ids, position)
     start, stop = item(piece.offsets, row), item(piece.offsets, row + 1)
     if piece.is_cut:
-        start = _first_from(piece.columns, start, stop, piece.low)
-        stop = _first_from(piece.columns, start, stop, piece.high)
+        start = first_from(piece.columns, start, stop, piece.low)
+        stop = first_from(piece.columns, start, stop, piece.high)
     return start, stop
 
 
@@ -239,7 +231,7 @@ def build_postings(rows: SparseRows, kind: int, n_jobs: int | None) -> Postings:
     table = column_table(rows, n_jobs)
     slots = len(table) or rows.width
     # Each piece keeps a few numbers for every slot.
-    threads = divide(rows.size + 1, VALUE_CYCLES, n_jobs, most_threads=rows.size // slots)[1]
+    threads = divide(rows.size + 1, VALUE_CYCLES, n_jobs, most_threads=2 + rows.size // slots)[1]
     pieces = _pieces(rows, ids, threads)
     counts = np.empty((len(pieces) + 1, slots), np.int64)  # In the end, of all earlier pieces.
     counts[0] = 0

@@ -5,14 +5,23 @@ from typing import Annotated
 import numpy as np
 
 from fastknn.core.collector import NEAREST, Collector, finish, first_eligible, offer, selects_rows
+from fastknn.core.sparse_formulas import query_row, sparse_row
 from fastknn.core.topk import PADDING, sort_between
 from fastknn.engines.sparse.codes import sum_unit
-from fastknn.engines.sparse.overlaps import HAMMING, SQEUCLIDEAN, gap_at, gap_error, gap_for
+from fastknn.engines.sparse.overlaps import (
+    HAMMING,
+    SQEUCLIDEAN,
+    gap_at,
+    gap_error,
+    gap_for,
+    overlap_of,
+    size_of,
+)
 from fastknn.engines.sparse.postings import BLOCK, Postings, size_at, size_range
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper, subroutine
 from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.memory import item, prefetch, put
+from fastknn.runtime.simd.memory import item, prefetch, put, values_of
 
 # The query in flight: its size, the `rounding` of its gaps and the `excess` of its sums. No row of
 # its answer has a gap over `bound`. `limit` is the gap of the collector's limit.
@@ -20,6 +29,8 @@ _STATE = np.dtype(
     [("size", "f8"), ("rounding", "f8"), ("excess", "i8"), ("bound", "f8"), ("limit", "f8")]
 )
 _LEAST_SPARE, _MOST_SPARE = 24, 2048
+# Looking up a row's columns beats measuring it, for a query with so many times its values.
+_LONG_QUERY, _TIMES_LONGER = 256, 16
 
 
 class Candidates(Record):
@@ -169,10 +180,39 @@ def _bound_by_like_sizes(held: Candidates, k: int) -> None:
         state.bound = min(state.bound, gap_for(postings.kind, farthest, postings.width))
 
 
+@helper
+def _look_up_gaps(held: Candidates, values: Array) -> None:
+    """Replace the gaps of short rows by nearly exact ones."""
+    collector, kind, state = held.collector, held.postings.kind, held.state[0]
+    query, offsets = query_row(collector, held.query), collector.row_offsets
+    for at in range(held.count):
+        number = item(held.postings.ids, item(held.tags, at) >> 16)
+        start, stop = item(offsets, number), item(offsets, number + 1)
+        if _TIMES_LONGER * (stop - start) <= query.stop - query.start:
+            row = sparse_row(collector.row_columns, values, start, stop, collector.width)
+            size = size_of(kind, row)
+            overlap = overlap_of(kind, row, query, size * state.size, state.rounding)
+            put(held.least_gaps, at, least_gap(held, overlap, size))
+
+
+@subroutine
+def _thin_out_for_long_query(held: Candidates) -> None:
+    """Its sums rule out few rows, and measuring any one would read the whole query."""
+    raw = held.collector.raw_rows
+    if raw.shape[1] == 4:
+        _look_up_gaps(held, values_of(raw, np.float32))
+    else:
+        _look_up_gaps(held, values_of(raw, np.float64))
+    _keep_qualified(held, 0)
+
+
 @subroutine
 def measure_held(held: Candidates, is_last: bool) -> None:
     """Offer the best k, and then the others that can still beat them."""
-    collector, first = held.collector, min(rows_wanted(held.collector), held.count)
+    collector, offsets = held.collector, held.collector.query_offsets
+    if item(offsets, held.query + 1) - item(offsets, held.query) >= _LONG_QUERY:
+        _thin_out_for_long_query(held)
+    first = min(rows_wanted(collector), held.count)
     _best_first(held, first)
     for at in range(first):
         put(held.ids, at, item(held.postings.ids, item(held.tags, at) >> 16))

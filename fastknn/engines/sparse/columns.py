@@ -12,7 +12,6 @@ from fastknn.runtime.threads import checkpoint, run_spans
 
 _FREE = -1
 _FIRST_SLOTS = 2**17
-_VALUES_A_SLOT = 8  # With so many, each column can have a slot, whether it is used or not.
 
 
 @helper
@@ -56,7 +55,7 @@ def _distinct(pieces: list[Array], slots: int) -> tuple[Array, Array]:
 
 def column_table(rows: SparseRows, n_jobs: int | None) -> Array:
     """The table for `slot_of`."""
-    if _VALUES_A_SLOT * rows.width <= rows.size:
+    if rows.width <= rows.size:  # Then each column can have a slot, whether it is used or not.
         return np.empty(0, np.int32)
     columns = rows.columns[rows.stored]
     slots = min(_FIRST_SLOTS, 1 << (2 * min(rows.width, rows.size)).bit_length())

@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from fastknn.core import formulas
-from fastknn.core.sparse_formulas import SparseRow, squared_length
+from fastknn.core.sparse_formulas import SparseRow, first_from, squared_length
 from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.memory import item
 
@@ -60,6 +60,30 @@ def size_of(kind: int, row: SparseRow) -> float:
     for at in range(row.start, row.stop):
         total += abs(np.float64(item(row.values, at)))
     return total
+
+
+@helper
+def overlap_of(kind: int, row: SparseRow, query: SparseRow, sizes: float, rounding: float) -> float:
+    """At least the overlap, to within rounding. `sizes` is the product of the two rows' sizes.
+
+    It looks each of the row's columns up in the query. Under hamming, a column counts as half
+    shared if its values differ, which makes the gap exact.
+    """
+    total, shares, found = 0.0, False, query.start
+    for at in range(row.start, row.stop):
+        found = first_from(query.columns, found, query.stop, item(row.columns, at))
+        if found == query.stop or item(query.columns, found) != item(row.columns, at):
+            continue
+        x, q, shares = np.float64(item(row.values, at)), item(query.values, found), True
+        if by_products(kind):
+            total += x * q
+        elif kind == MANHATTAN:
+            total += min(abs(x), abs(q)) * ((x > 0) == (q > 0))
+        else:
+            total += 0.5 if kind == HAMMING and x != q else 1.0
+    if not by_products(kind):
+        return total
+    return total / sizes + rounding if shares and sizes else 0.0
 
 
 @helper

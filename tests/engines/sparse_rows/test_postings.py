@@ -8,10 +8,18 @@ from scipy import sparse
 
 from fastknn import Index, Other
 from fastknn.core.duplicates import link_duplicates
+from fastknn.core.metrics import resolve_metric
 from fastknn.core.rows import to_sparse
+from fastknn.core.source import source_of
+from fastknn.engines.exhaustive import measured_row_cycles
 from fastknn.engines.sparse import duplicates, engine
+from fastknn.engines.sparse.build import build_postings
 from fastknn.engines.sparse.duplicates import find_sparse_duplicates
+from fastknn.engines.sparse.overlaps import EUCLIDEAN
 from fastknn.engines.sparse.postings import BLOCK
+from fastknn.search.batches import BatchRunner
+from fastknn.search.checks import as_rows
+from fastknn.search.request import Request
 
 METRICS = ["cosine", "euclidean", "sqeuclidean", "manhattan", "inner_product", "hamming", "jaccard"]
 WIDTH, N_QUERIES = 75, 12
@@ -162,3 +170,30 @@ def test_rows_with_equal_hashes_are_compared(monkeypatch):
     X = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0, 2], [0, 2], [1, 2.0]])
     links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0), 1)
     assert_array_equal(links, [1, -1, -1, -1, 5, -1, -1])
+
+
+@pytest.mark.parametrize("values", ["ones", "counts", "signed", "any_scale"])
+@pytest.mark.parametrize("metric", METRICS)
+def test_long_queries_among_short_rows(metric, values):
+    """One long row makes the sums too coarse. The edge of each radius is a row's own distance."""
+    rng, width = np.random.default_rng(0), 40_000
+    Q = VALUES[values](rng, rng.random((4, width)) < [[0.9], [0.5], [0.3], [0.01]])
+    X = sparse.random_array((3000, width), density=6 / width, format="csr", rng=0)
+    X.data = VALUES[values](rng, np.ones((X.nnz, 1), bool)).ravel()
+    X = sparse.vstack([X, sparse.csr_array(Q[:1])], format="csr")
+    index, Q = sparse_index(X, metric), sparse.csr_array(Q)
+    distances, rows = index.query(Q, len(index))  # Nothing can be ruled out.
+    assert_array_equal(index.query(Q, 7), (distances[:, :7], rows[:, :7]))
+    radii = distances[:, 40:41]
+    assert_array_equal(index.count_radius(Q, radii[:, 0]), (distances <= radii).sum(axis=1))
+
+
+def test_a_long_query_measures_few_short_rows():
+    X = sparse.random_array((20_000, 30_000), density=2e-4, format="csr", rng=0)
+    long = np.random.default_rng(0).random((1, 30_000))
+    X = as_rows(sparse.vstack([X, sparse.csr_array(long)]), "X")
+    source = source_of(X, resolve_metric("euclidean", None, X.width))
+    runner = BatchRunner(engine.SparseEngine(build_postings(X, EUCLIDEAN, 1), 1), source)
+    cycles = []
+    runner.nearest(Request(long, 1), 5, cycles)
+    assert cycles[0] < len(X) / 2 * measured_row_cycles(source)

@@ -66,9 +66,9 @@ def test_other_forms_of_a_table_give_the_same_rows(frame, rng):
     expected = encoder.transform(frame)
     zoned = frame["sold"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
     dates = [zoned, zoned.astype(object), frame["sold"].dt.date, frame["sold"].astype(str)]
-    polars = pl.DataFrame(
-        {name: column.tolist() for name, column in frame.items() if name != "town"}
-    )
+    columns = {name: column.tolist() for name, column in frame.items() if name != "town"}
+    columns["wait"] = [wait.to_pytimedelta() for wait in columns["wait"]]  # For older Polars.
+    polars = pl.DataFrame(columns)
     polars.insert_column(2, pl.Series("town", [t if t == t else None for t in frame["town"]]))
     polars = polars.with_columns(pl.col("grade").cast(pl.Categorical))
     for form in [polars, frame.astype(object), *(frame.assign(sold=sold) for sold in dates)]:

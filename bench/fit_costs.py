@@ -56,7 +56,7 @@ def timed_plans(data):
     rows, request = split.X, Request(split.Q[:QUERIES], 1)
     metric = resolve_metric(data.metric, None, rows.shape[1])
     task = BuildTask(rows, metric, None, np.random.default_rng(0), 1)
-    survey = SampleSurvey(rows, task.space, task.rng)
+    survey = SampleSurvey(rows, task.space, task.rng, 1)
     plans = [plan for name in DENSE_ENGINES for plan in ENGINES[name](task, survey, math.inf)]
     least = min(plan.cycles(len(rows)) for plan in plans)
     timings = []

@@ -7,30 +7,31 @@ float64. With many wide centres the tile is of bytes, which is quicker but gives
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastknn.core.codecs.choice import codecs_for
-from fastknn.core.codecs.codec import Codec
+from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms
 from fastknn.core.codecs.float32 import L2Gaps
-from fastknn.core.codecs.panels import encode_queries, fill_values, new_queries, pack
+from fastknn.core.codecs.panels import FillValues, encode_queries, fill_values, new_queries, pack
 from fastknn.core.formulas import sqeuclidean
 from fastknn.core.margins import Margins, prune_radius_for
 from fastknn.core.norms import L2
 from fastknn.core.shortlist import NO_LIMIT
-from fastknn.core.space import SPARE_ROWS, euclidean_lengths
-from fastknn.core.tables import as_blocks, fill_table
-from fastknn.runtime.arrays import Array, padded
-from fastknn.runtime.jit import kernel
+from fastknn.core.space import euclidean_lengths
+from fastknn.runtime.arrays import Array, Array2, aligned, padded
+from fastknn.runtime.jit import helper, wide_kernel
+from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import bits, lane_min, lane_numbers16, lowest_bit
 from fastknn.runtime.simd.memory import item, load16, put
-from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, minimum
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, convert, minimum, where
 from fastknn.runtime.threads import TASK_WORK
 
 _BYTES = codecs_for(L2())[0]
 _GAPS = L2Gaps()
-_TABLE_VALUES = 2**16  # A table of this size stays in a core's own cache.
+_TABLE_VALUES = 2**12  # A table of this size stays in the first cache.
 _ENCODING_CYCLES, _SETTLING_CYCLES = 150, 150  # For one row, on top of a cycle a column.
 
 
@@ -44,65 +45,84 @@ def _cycles(codec: Codec, clusters: int, width: int) -> float:
     return tile if codec is _GAPS else tile + _ENCODING_CYCLES + _SETTLING_CYCLES + 2 * width
 
 
-@kernel
-def least_columns(table: Array, columns: Array, values: Array) -> None:
-    """The first column that holds each line's least value, and that value."""
-    width = table.shape[1]
-    for line in range(len(columns)):
-        start = line * width
-        lanes = load16(table, start)
-        for at in range(start + TILE_ROWS, start + width, TILE_ROWS):
-            lanes = minimum(lanes, load16(table, at))
-        least, column = lane_min(lanes), 0
-        for at in range(width - TILE_ROWS, -1, -TILE_ROWS):
-            found = bits(load16(table, start + at) == least)
-            column = at + lowest_bit(found) if found else column
-        put(columns, line, column)
-        put(values, line, least)
+class Centres(Record):
+    """The centres of one step, exact and packed."""
 
-
-@kernel
-def settle_labels(
-    rows: Array,
-    centres: Array,
-    margins: Margins,
-    table: Array,
-    terms: Array,
-    lengths: Array,
-    labels: Array,
-    squares: Array,
-) -> None:
-    """Change likely `labels` to the first of the nearest centres, and write the exact `squares`.
-
-    A row's line of the table plus its term bounds its squared gaps. `lengths` are of its point.
-    """
-    width = centres.shape[1]
-    for row in range(len(labels)):
-        start, line, label = row * rows.shape[1], row * table.shape[1], np.int64(item(labels, row))
-        best = sqeuclidean(rows, start, centres, label * width, width, centres)
-        slack = margins.slack + margins.rounding * item(lengths, row)
-        radius = prune_radius_for(margins, math.sqrt(best), slack)
-        limit, likely = min(radius * radius - item(terms, row), NO_LIMIT), label
-        for first in range(0, table.shape[1], TILE_ROWS):
-            rivals = bits(
-                (load16(table, line + first) <= limit) & (lane_numbers16() != likely - first)
-            )
-            while rivals:
-                rival, rivals = first + lowest_bit(rivals), rivals & (rivals - 1)
-                square = sqeuclidean(rows, start, centres, rival * width, width, centres)
-                if square < best or (square == best and rival < label):
-                    label, best = np.int64(rival), square
-        put(labels, row, label)
-        put(squares, row, best)
+    exact: Array2[np.float64]
+    panel: Panel
+    terms: RowTerms
+    fill: FillValues
+    margins: Margins
+    settles: bool  # Whether the table's choice is checked in float64.
 
 
 class PreparedRows(NamedTuple):
     """Some rows, ready to be assigned any number of times."""
 
     rows: Array
-    operand: Any  # Their points with spare rows, or those points encoded.
-    terms: Array
-    lengths: Array
+    encoded: EncodedQueries  # A row's line of the table plus its term bounds its squared gaps.
+
+
+@helper
+def _least_column(table: Array, line: int) -> tuple[Any, Any]:
+    """The first column that holds a line's least value, and that value."""
+    width, numbers = table.shape[1], convert(lane_numbers16(), np.int32)
+    lanes, columns = load16(table, line * width), numbers
+    for first in range(TILE_ROWS, width, TILE_ROWS):
+        values = load16(table, line * width + first)
+        columns, lanes = where(values < lanes, numbers + first, columns), minimum(lanes, values)
+    least = lane_min(lanes)
+    return lane_min(where(lanes > least, width, columns)), least
+
+
+@wide_kernel
+def least_columns(table: Array, columns: Array, values: Array) -> None:
+    for line in range(len(columns)):
+        column, least = _least_column(table, line)
+        put(columns, line, column)
+        put(values, line, least)
+
+
+@helper
+def _settled(
+    centres: Centres, rows: Array, encoded: Any, row: int, table: Array, line: int, likely: int
+) -> tuple[Any, float]:
+    """The first of a row's nearest centres, and its exact squared distance."""
+    exact, margins, width = centres.exact, centres.margins, centres.exact.shape[1]
+    start, label = row * rows.shape[1], np.int64(likely)
+    best = sqeuclidean(rows, start, exact, label * width, width, exact)
+    slack = margins.slack + margins.rounding * math.sqrt(item(encoded.squares, row))
+    radius = prune_radius_for(margins, math.sqrt(best), slack)
+    limit = min(radius * radius - item(encoded.terms, row), NO_LIMIT)
+    for first in range(0, table.shape[1], TILE_ROWS):
+        rivals = bits(load16(table, line * table.shape[1] + first) <= limit)
+        while rivals:
+            rival, rivals = first + lowest_bit(rivals), rivals & (rivals - 1)
+            square = sqeuclidean(rows, start, exact, rival * width, width, exact)
+            if square < best or (square == best and rival < label):
+                label, best = np.int64(rival), square
+    return label, best
+
+
+@wide_kernel
+def assign_rows(
+    centres: Centres, rows: Array, encoded: Any, table: Array, labels: Array, squares: Array
+) -> None:
+    """Write each row's label, and its squared distance. `table` is scratch space."""
+    for start in range(0, len(labels), len(table)):
+        stop = min(start + len(table), len(labels))
+        centres.fill(centres.panel, centres.terms, encoded, start, stop, table)
+        for row in range(start, stop):
+            label, least = _least_column(table, row - start)
+            put(labels, row, label)
+            put(squares, row, least)
+            put(table, (row - start) * table.shape[1] + label, np.inf)  # Only its rivals stay.
+        for row in range(start, stop if centres.settles else start):
+            label, best = _settled(
+                centres, rows, encoded, row, table, row - start, item(labels, row)
+            )
+            put(labels, row, label)
+            put(squares, row, best)
 
 
 class Assigner:
@@ -115,8 +135,8 @@ class Assigner:
         self.cycles = assignment_cycles(clusters, width)
         self.clusters, self.width, self._margins = clusters, width, margins
         by_gaps = _cycles(_GAPS, clusters, width) + exact * _SETTLING_CYCLES
-        self._in_bytes = bool(_BYTES.relative_error) and _cycles(_BYTES, clusters, width) < by_gaps
-        self._settles = exact or self._in_bytes
+        in_bytes = bool(_BYTES.relative_error) and _cycles(_BYTES, clusters, width) < by_gaps
+        self._codec, self._settles = _BYTES if in_bytes else _GAPS, exact or in_bytes
 
     def longest_span(self) -> int:
         """Rows to take at once: their points stay in cache, and Ctrl-C is seen."""
@@ -125,61 +145,30 @@ class Assigner:
     def prepare(self, rows: Array, points: Array) -> PreparedRows:
         """`points` are those of the `rows`, and are followed by spare ones."""
         count, columns = len(rows), padded(self.width, 8)
-        if not self._in_bytes:
-            lengths = euclidean_lengths(points) if self._settles else points[:0, 0]
-            return PreparedRows(rows, points, np.zeros(len(lengths), np.float32), lengths)
+        if self._codec is _GAPS:  # Points are their own codes.
+            zeros = np.zeros(len(points), np.float32)
+            squares = euclidean_lengths(points) ** 2 if self._settles else zeros
+            return PreparedRows(
+                rows, EncodedQueries(columns, True, points[None], squares, zeros, zeros)
+            )
         encoded, origin = new_queries(_BYTES, count, columns), np.zeros(columns, np.float32)
         encode_queries(_BYTES, encoded, origin, points, np.arange(count, dtype=np.int32), count)
-        return PreparedRows(rows, encoded, encoded.terms, np.sqrt(encoded.squares))
+        return PreparedRows(rows, encoded)
 
     def for_centres(
-        self, centres: Array, points: Array
+        self, exact: Array, points: Array
     ) -> Callable[[PreparedRows, Array, Array], None]:
-        """A function that writes rows' labels and float64 squares, for float64 `centres`."""
-        fill = self._table_filler(points[: len(centres)])
-        columns = padded(len(centres), TILE_ROWS)
-        length = padded(max(48, _TABLE_VALUES // columns), TILE_QUERIES)
+        """A function that writes rows' labels and float64 squares, for float64 centres."""
+        count, origin = len(exact), np.zeros((1, self.width))
+        panel, terms = pack(
+            self._codec, points.__getitem__, np.arange(count), np.array([count]), origin, 1
+        )
+        fill = partial(fill_values, self._codec)
+        centres = Centres(exact, panel, terms, fill, self._margins, self._settles)
+        columns = padded(count, TILE_ROWS)
+        lines = padded(1 + _TABLE_VALUES // columns, TILE_QUERIES)
 
         def assign(prepared: PreparedRows, labels: Array, squares: Array) -> None:
-            table = np.empty((min(length, len(labels)) + SPARE_ROWS, columns), np.float32)
-            for start in range(0, len(labels), length):
-                span = slice(start, min(start + length, len(labels)))
-                fill(prepared.operand, span, table)
-                least_columns(table, labels[span], squares[span])
-                if self._settles:
-                    rows, terms, lengths = (
-                        prepared.rows[span],
-                        prepared.terms[span],
-                        prepared.lengths[span],
-                    )
-                    settle_labels(
-                        rows,
-                        centres,
-                        self._margins,
-                        table,
-                        terms,
-                        lengths,
-                        labels[span],
-                        squares[span],
-                    )
+            assign_rows(centres, *prepared, aligned((lines, columns)), labels, squares)
 
         return assign
-
-    def _table_filler(self, points: Array) -> Callable[[Any, slice, Array], None]:
-        count, width = len(points), self.width
-        if self._in_bytes:
-            packed = pack(
-                _BYTES,
-                points.__getitem__,
-                np.arange(count),
-                np.array([count]),
-                np.zeros((1, width)),
-                1,
-            )
-            return lambda encoded, span, table: fill_values(
-                _BYTES, *packed, encoded, span.start, span.stop, table
-            )
-        blocks = as_blocks(points[:, :width], np.inf)
-        return lambda own, span, table: fill_table(
-            _GAPS, own[span.start : span.stop + SPARE_ROWS], blocks, table
-        )

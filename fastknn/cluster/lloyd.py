@@ -4,10 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.cluster.assignment import (
-    Assigner,
-    PreparedRows,
-)
+from fastknn.cluster.assignment import Assigner, PreparedRows
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put

@@ -7,6 +7,7 @@ so they add no compiled variants of an engine.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,9 @@ from fastknn.core.copy_counts import copies_from
 from fastknn.core.keys import ANY, GREATEST, LANDING, LEAST, KeyFilter, key_filter, may_pass
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
 from fastknn.core.shortlist import Shortlist
-from fastknn.core.topk import NO_ROW, Lists, append, clear, full, keep_nearest
+from fastknn.core.topk import NO_ROW, Lists, append, clear, keep_nearest
 from fastknn.runtime.arrays import Array, Array1, Array2
-from fastknn.runtime.jit import helper, kernel, subroutine
+from fastknn.runtime.jit import helper, subroutine, wide_kernel
 from fastknn.runtime.records import EMPTY, Counter, Record
 from fastknn.runtime.simd.memory import item, on_stack, prefetch, put
 
@@ -186,6 +187,7 @@ def prefetch_query(collector: Collector, query: int) -> None:
     """Start fetching what a query will soon need."""
     if len(collector.queries):
         prefetch(collector.queries, query * collector.width)
+        prefetch(collector.queries, (query + 1) * collector.width - 1)
     if collector.goal == NEAREST:
         for at in (query * collector.k, (query + 1) * collector.k - 1):
             prefetch(collector.distances, at)
@@ -209,12 +211,20 @@ def prefetch_rows(collector: Collector, ids: Array, count: int) -> None:
 # Behind `offer` and `finish`.
 
 
+@helper
+def _has_exceptions(collector: Collector) -> bool:
+    return len(collector.own) > 0 or selects_rows(collector)
+
+
 @subroutine
-def _next_eligible(collector: Collector, query: int, row: int) -> int:
-    next_copy = collector.next_copy
-    if not len(next_copy):
-        return -1
-    return first_eligible(collector, query, np.int64(item(next_copy, row)))
+def _eligible_from(collector: Collector, query: int, row: int) -> int:
+    return first_eligible(collector, query, row)
+
+
+@helper
+def _next_eligible(collector: Collector, query: int, row: int) -> Any:
+    copy = np.int64(item(collector.next_copy, row) if len(collector.next_copy) else -1)
+    return _eligible_from(collector, query, copy) if _has_exceptions(collector) else copy
 
 
 @helper
@@ -235,63 +245,84 @@ def _log(collector: Collector, query: int, distance: float, row: int) -> None:
 
 
 @helper
-def _add_copies(collector: Collector, line: int, query: int, k: int) -> int:
-    """Put the nearest among a sorted line's rows and their copies on the spare line; return it."""
-    lists = collector.lists
-    spare, start = len(lists.states) - 1, line * lists.rows.shape[1]
-    clear(lists, spare, np.inf)
-    for at in range(start, start + lists.states[line].count):
-        distance, row = item(lists.distances, at), item(lists.rows, at)
-        if lists.states[spare].count >= k and distance > item(lists.distances, at - 1):
+def _sink(rows: Array, first: int, size: int, row: int) -> None:
+    """Put `row` in the place of the least, in a binary heap that starts at `first`."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += (child + 1 < size) & (item(rows, first + child + 1) < item(rows, first + child))
+        if row < item(rows, first + child):
             break
-        for _ in range(k):
-            if full(lists, spare, k):
-                keep_nearest(lists, spare, k, False)
-            # Later copies have higher rows, so they fail if this one does.
-            if row < 0 or not append(lists, spare, distance, row):
-                break
-            row = _next_eligible(collector, query, row)
-    keep_nearest(lists, spare, k, True)
-    return spare
+        put(rows, first + place, item(rows, first + child))
+        place = child
+    put(rows, first + place, row)
+
+
+@helper
+def _report_with_copies(collector: Collector, query: int, at: int, stop: int) -> int:
+    """Report the sorted entries at:stop and their copies, up to k in all, and return how many.
+
+    Rows at one distance are a heap, in which each gives way to its next copy.
+    """
+    distances, rows = collector.lists.distances, collector.lists.rows
+    k, count = collector.k, 0
+    while at < stop and count < k:
+        distance, first = item(distances, at), at
+        while at < stop and item(distances, at) == distance:
+            at += 1
+        size = at - first
+        while size and count < k:
+            put(collector.distances, query * k + count, distance)
+            put(collector.rows, query * k + count, item(rows, first))
+            copy, count = _next_eligible(collector, query, item(rows, first)), count + 1
+            size -= copy < 0
+            _sink(rows, first, size, item(rows, first + size) if copy < 0 else copy)
+    return count
 
 
 @helper
 def _report(collector: Collector, line: int, query: int) -> None:
     lists, k, distances, rows = collector.lists, collector.k, collector.distances, collector.rows
     keep_nearest(lists, line, k, True)
-    if len(collector.next_copy):
-        line = _add_copies(collector, line, query, k)
     start, count = line * lists.rows.shape[1], lists.states[line].count
-    for place in range(k):
-        found = place < count
-        put(distances, query * k + place, item(lists.distances, start + place) if found else np.inf)
-        put(rows, query * k + place, item(lists.rows, start + place) if found else -1)
+    if len(collector.next_copy):
+        count = _report_with_copies(collector, query, start, start + count)
+    else:
+        for place in range(count):
+            put(distances, query * k + place, item(lists.distances, start + place))
+            put(rows, query * k + place, item(lists.rows, start + place))
+    for place in range(count, k):
+        put(distances, query * k + place, np.inf)
+        put(rows, query * k + place, -1)
 
 
-@kernel
+@wide_kernel
 def collect_rows(
     collector: Collector, line: int, query: int, ids: Array, count: int, is_last: bool
 ) -> None:
-    lists, k, measured = collector.lists, collector.k, on_stack(np.float64, _MEASURED_AT_ONCE)
-    state = lists.states[line]
+    lists, k, state = collector.lists, collector.k, collector.lists.states[line]
+    measured, rows = on_stack(np.float64, _MEASURED_AT_ONCE), on_stack(np.int64, _MEASURED_AT_ONCE)
     for start in range(0, count, _MEASURED_AT_ONCE):
-        stop = min(start + _MEASURED_AT_ONCE, count)
-        collector.measure(collector, query, ids, start, stop, measured)
-        for at in range(start, stop):
-            distance = item(measured, at - start)
-            if not distance <= state.limit:
-                continue
-            row = first_eligible(collector, query, np.int64(item(ids, at)))
-            if collector.goal != NEAREST:
-                _log(collector, query, distance, row)
-            elif row >= 0 and append(lists, line, distance, row) and full(lists, line, k):
-                keep_nearest(lists, line, k, False)
+        size = min(_MEASURED_AT_ONCE, count - start)
+        collector.measure(collector, query, ids, start, start + size, measured)
+        for at in range(size):
+            row = np.int64(item(ids, start + at))
+            if _has_exceptions(collector) and item(measured, at) <= state.limit:
+                row = first_eligible(collector, query, row)
+            put(rows, at, row)
+        if collector.goal == NEAREST:
+            append(lists, line, k, measured, rows, size)
+            continue
+        for at in range(size):
+            if item(measured, at) <= state.limit:
+                _log(collector, query, item(measured, at), item(rows, at))
     if collector.goal != NEAREST:
         return
     if is_last:
         _report(collector, line, query)
+        return
     # Selecting costs about k, so a long list waits until enough has been added.
-    elif state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
+    if state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
         keep_nearest(lists, line, k, False)
     radius = prune_radius_for(collector.margins, state.limit, state.slack)
     state.prune_radius = min(state.prune_radius, radius)

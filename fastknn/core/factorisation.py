@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.jit import helper, kernel, wide_kernel
 from fastknn.runtime.simd.lanes import lane_sum, zero_doubles, zeros16
 from fastknn.runtime.simd.memory import item, load8, load16, put, store
 from fastknn.runtime.simd.vector import add_product, convert
@@ -45,7 +45,7 @@ def _product(vectors: Array, first: int, second: int) -> np.float32:
     return lane_sum(sums)
 
 
-@kernel
+@wide_kernel
 def gram_schmidt(vectors: Array, count: int, overlaps: Array) -> None:
     """Make the first `count` float32 vectors orthonormal, in order. Their width is in sixteens.
 
@@ -69,7 +69,7 @@ def gram_schmidt(vectors: Array, count: int, overlaps: Array) -> None:
             store(vectors, start + j, unit)
 
 
-@kernel
+@wide_kernel
 def gram_matrix(vectors: Array, products: Array) -> None:
     """The float64 product of each two of the leading float32 `vectors`, of a width in eights."""
     width = vectors.shape[1]

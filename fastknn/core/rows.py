@@ -171,7 +171,15 @@ def empty_like(rows: Rows, count: int, dtype: Any) -> Rows:
 def take(rows: Rows, ids: Array, n_jobs: int | None = 1) -> Rows:
     if isinstance(rows, SparseRows):
         return rows.take(ids, n_jobs)
-    return rows.take(ids, axis=0) if isinstance(rows, np.ndarray) else rows[ids]
+    if isinstance(rows, BitRows):
+        return BitRows(take(rows.words, ids, n_jobs), rows.n_bits)
+    taken = np.empty((len(ids), *rows.shape[1:]), rows.dtype)
+
+    def gather(span: slice) -> None:
+        rows.take(ids[span], 0, taken[span], "clip")  # The default mode writes to a copy first.
+
+    run_spans(gather, len(ids), 30 + rows.strides[0] / 4, n_jobs)
+    return taken
 
 
 def values_in(rows: Rows) -> Array:

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from fastknn.core.topk import Lists, append, clear, full, keep_nearest, new_lists
+from fastknn.core.topk import Lists, append, clear, keep_nearest, new_lists
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, on_stack, put
 from fastknn.runtime.threads import run_spans
 
 _LARGEST = np.finfo(np.float64).max
+_AT_ONCE = 256
 
 
 @kernel
@@ -15,16 +17,18 @@ def select_lines(
     distances: Array, rows: Array, lists: Lists, nearest: Array, numbers: Array
 ) -> None:
     """The nearest of each line of `distances`. With no `rows`, columns give the numbers."""
-    k = nearest.shape[1]
+    k, width = nearest.shape[1], distances.shape[1]
+    keys, ids = on_stack(np.float64, _AT_ONCE), on_stack(np.int64, _AT_ONCE)
     for line in range(distances.shape[0]):
         clear(lists, 0, np.inf)
-        for column in range(distances.shape[1]):
-            distance = np.float64(distances[line, column])
-            # NaN sorts last as infinity, and infinity takes the place just before it.
-            key = np.inf if distance != distance else min(distance, _LARGEST)
-            append(lists, 0, key, rows[line, column] if rows.size else column)
-            if full(lists, 0, k):
-                keep_nearest(lists, 0, k, False)
+        for first in range(0, width, _AT_ONCE):
+            count, start = min(_AT_ONCE, width - first), line * width + first
+            for at in range(count):
+                distance = np.float64(item(distances, start + at))
+                # NaN sorts last as infinity, and infinity takes the place just before it.
+                put(keys, at, np.inf if distance != distance else min(distance, _LARGEST))
+                put(ids, at, item(rows, start + at) if rows.size else first + at)
+            append(lists, 0, k, keys, ids, count)
         keep_nearest(lists, 0, k, True)
         for place in range(k):
             key = lists.distances[0, place]

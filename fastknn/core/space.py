@@ -55,15 +55,19 @@ def embed_columns(rows: Array, centre: Array, scales: Array, columns: Array, at:
                 put(columns, to + row, _embedded(item(rows, row * width + j), origin, scale))
 
 
+@helper
+def point_power(norm: Norm, points: Array, point: int, start: int, stop: int) -> float:
+    """The norm's power of a point's columns start:stop, which are multiples of 16."""
+    powers, first = zeros16(), point * points.shape[1]
+    for at in range(first + start, first + stop, 16):
+        powers = accumulate(norm, powers, load16(points, at))
+    return join_lanes(norm, powers)
+
+
 @kernel
 def point_lengths(norm: Norm, points: Array, start: int, stop: int, out: Array) -> None:
-    """The lengths of points in columns start:stop, which are multiples of 16."""
-    width = points.shape[1]
     for point in range(len(out)):
-        powers = zeros16()
-        for at in range(point * width + start, point * width + stop, 16):
-            powers = accumulate(norm, powers, load16(points, at))
-        put(out, point, to_length(norm, join_lanes(norm, powers)))
+        put(out, point, to_length(norm, point_power(norm, points, point, start, stop)))
 
 
 class Space(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastknn.core.codecs.float32 import Float32, L2Gaps, Products
 from fastknn.core.space import SPARE_ROWS, as_points
-from fastknn.runtime.arrays import Array, aligned, frozen, padded
+from fastknn.runtime.arrays import Array, aligned, frozen
 from fastknn.runtime.jit import wide_kernel
 from fastknn.runtime.simd.lanes import zero_tile
 from fastknn.runtime.simd.memory import store_tile
@@ -37,12 +37,14 @@ def fill_table(codec: Float32, points: Array, blocks: Array, table: Array) -> No
                 store_tile(table, at, sums, table.shape[1])
 
 
-def as_blocks(points: Array, fill: float) -> Array:
+def as_blocks(points: Array, fill: float, n_jobs: int | None = 1) -> Array:
     """Unpadded points as blocks, with `fill` in the places of the last that have no point."""
-    whole = np.full((padded(len(points), TILE_ROWS), points.shape[1]), fill, np.float32)
-    whole[: len(points)] = points
-    blocks = aligned((len(whole) // TILE_ROWS, points.shape[1], TILE_ROWS))
-    blocks[...] = whole.reshape(-1, TILE_ROWS, points.shape[1]).transpose(0, 2, 1)
+    (whole, odd), width = divmod(len(points), TILE_ROWS), points.shape[1]
+    blocks = aligned((whole + (odd > 0), width, TILE_ROWS))
+    turned = points[: whole * TILE_ROWS].reshape(whole, TILE_ROWS, width).transpose(0, 2, 1)
+    run_spans(lambda span: np.copyto(blocks[span], turned[span]), whole, 50 * width, n_jobs)
+    if odd:
+        blocks[-1, :, :odd], blocks[-1, :, odd:] = points[-odd:].T, fill
     return frozen(blocks)
 
 
@@ -50,23 +52,24 @@ def new_table(points: Array, blocks: Array) -> Array:
     return np.empty((len(points), len(blocks) * TILE_ROWS), np.float32)
 
 
-def distance_table(left: Array, right: Array) -> Array:
+def _table(codec: Float32, left: Array, right: Array, n_jobs: int | None) -> Array:
+    blocks, out = as_blocks(right, 0, n_jobs), np.empty((len(left), len(right)), np.float32)
+
+    def fill(span: slice) -> None:
+        points = as_points(left[span])
+        table = new_table(points, blocks)
+        fill_table(codec, points, blocks, table)
+        out[span] = table[:-SPARE_ROWS, : len(right)]
+
+    run_spans(fill, len(left), right.size / 16 + 2 * right.shape[1], n_jobs)
+    return out
+
+
+def distance_table(left: Array, right: Array, n_jobs: int | None = 1) -> Array:
     """The squared distance of each of `left` to each of `right`, in float32."""
-    points, blocks = as_points(left), as_blocks(right, 0)
-    table = new_table(points, blocks)
-    fill_table(L2Gaps(), points, blocks, table)
-    return table[: len(left), : len(right)]
+    return _table(L2Gaps(), left, right, n_jobs)
 
 
 def product_table(left: Array, right: Array, n_jobs: int | None = 1) -> Array:
     """`left @ right.T` in float32."""
-    blocks, out = as_blocks(right, 0), np.empty((len(left), len(right)), np.float32)
-
-    def multiply(span: slice) -> None:
-        points = as_points(left[span])
-        table = new_table(points, blocks)
-        fill_table(Products(), points, blocks, table)
-        out[span] = table[:-SPARE_ROWS, : len(right)]
-
-    run_spans(multiply, len(left), right.size / 16, n_jobs)
-    return out
+    return _table(Products(), left, right, n_jobs)

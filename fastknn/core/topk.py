@@ -31,9 +31,9 @@ class Lists(Record):
 
 
 def new_lists(lines: int, most_k: int) -> Lists:
-    """Lists for up to `most_k` rows on each of `lines`, and on a spare last line."""
-    shape = (lines + 1, 2 * most_k + 8 + PADDING)
-    return Lists(np.empty(shape), np.empty(shape, np.int64), np.empty(lines + 1, STATE))
+    """Lists for up to `most_k` rows on each of `lines`."""
+    shape = (lines, 2 * most_k + 8 + PADDING)
+    return Lists(np.empty(shape), np.empty(shape, np.int64), np.empty(lines, STATE))
 
 
 @helper
@@ -98,6 +98,7 @@ def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: flo
         some, their_rows = load16(distances, start + at), load16(rows, start + at)
         store(old_distances, at, some)
         store(old_rows, at, their_rows)
+        some = where(lane_numbers16() < count - at, some, 0)  # Stray subnormals are slow.
         rough = convert(reinterpret(convert(some * weight, np.float32), np.int32), np.int64)
         rough = where(rough < 0, rough * -1 - (2**31 + 1), rough)  # Negative bits run backwards.
         minor = minimum(maximum(their_rows, 0), 2**26) * _FEW + lane_numbers16() + at
@@ -131,21 +132,20 @@ def clear(lists: Lists, line: int, limit: float) -> None:
 
 
 @helper
-def append(lists: Lists, line: int, distance: float, row: int) -> bool:
-    """Add a row if it beats the line's limit. The line must not be `full`."""
-    state = lists.states[line]
-    if not _before(distance, row, state.limit, state.last_row):
-        return False
-    at = line * lists.rows.shape[1] + state.count
-    put(lists.distances, at, distance)
-    put(lists.rows, at, row)
-    state.count += 1
-    return True
-
-
-@helper
-def full(lists: Lists, line: int, k: int) -> bool:
-    return bool(lists.states[line].count >= min(2 * k + 8, lists.rows.shape[1] - PADDING))
+def append(lists: Lists, line: int, k: int, distances: Array, rows: Array, count: int) -> None:
+    """Add those of the first `count` rows that beat the line's limit. A row of -1 is none."""
+    state, start, at = lists.states[line], line * lists.rows.shape[1], 0
+    full = start + min(2 * k + 8, lists.rows.shape[1] - PADDING)
+    while at < count:
+        end, limit, last_row = start + state.count, state.limit, state.last_row
+        while at < count and end < full:
+            distance, row = item(distances, at), item(rows, at)
+            put(lists.distances, end, distance)
+            put(lists.rows, end, row)
+            at, end = at + 1, end + (_before(distance, row, limit, last_row) & (row >= 0))
+        state.count = end - start
+        if end == full:
+            keep_nearest(lists, line, k, False)
 
 
 @helper

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastknn.core.codecs.codec import Codec
+from fastknn.core.rows import widened
 from fastknn.core.space import Space
 from fastknn.core.tables import distance_table
 from fastknn.engines.costs import TYPICAL_K
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.simd.vector import TILE_ROWS
+from fastknn.runtime.threads import run_spans
 
 PROBES, _SAMPLE = 48, 1024
 FEWEST_ROWS = 256
@@ -54,10 +56,13 @@ class SampleSurvey(Survey):
 
     probes: Probes
 
-    def __init__(self, rows: Array, space: Space, rng: np.random.Generator) -> None:
+    def __init__(
+        self, rows: Array, space: Space, rng: np.random.Generator, n_jobs: int | None
+    ) -> None:
         count, size = len(rows), min(_SAMPLE, max(len(rows) // 8, FEWEST_ROWS - PROBES))
-        queries, others = np.split(sample_points(rows, space, PROBES + size, rng), [PROBES])
-        self._squares = distance_table(queries, others)
+        sample = sample_points(rows, space, PROBES + size, rng, n_jobs)
+        queries, others = sample[:PROBES], sample[PROBES:]
+        self._squares = distance_table(queries, others, n_jobs)
         near = np.sort(np.partition(self._squares, _RANK, axis=1)[:, :_RANK], axis=1) + 1e-30
         # In D real dimensions, squared distance grows as rank^(2 / D). That fits D, and then
         # carries each probe's distance in the sample over to its k-th among all rows.
@@ -77,6 +82,14 @@ class SampleSurvey(Survey):
         return float(np.sort(shares)[-len(shares) // TILE_ROWS])
 
 
-def sample_points(rows: Array, space: Space, count: int, rng: np.random.Generator) -> Array:
-    chosen = rows.take(rng.choice(len(rows), count, replace=False), axis=0)
-    return space.embed(chosen)[:count, : space.width]
+def sample_points(
+    rows: Array, space: Space, count: int, rng: np.random.Generator, n_jobs: int | None
+) -> Array:
+    chosen = rng.choice(len(rows), count, replace=False)
+    points = np.empty((count, space.width), np.float32)
+
+    def embed(span: slice) -> None:
+        space.embed_into(widened(rows.take(chosen[span], axis=0)), points[span])
+
+    run_spans(embed, count, 100 + 4 * space.width, n_jobs)
+    return points

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from scipy.sparse import issparse
 
-from fastknn.core.duplicates import link_duplicates
+from fastknn.core.duplicates import distinct_rows
 from fastknn.estimators.backends.filtering import padded
 from fastknn.estimators.backends.lookup import Chosen, Lookup
 from fastknn.runtime.arrays import Array
@@ -75,6 +75,4 @@ def distinct_queries(lookup: Lookup, traits: Sequence[Array]) -> tuple[Array, Ar
         return np.arange(count), np.arange(count)
     parts = points, *traits, *lookup.keys()
     columns = [np.ascontiguousarray(part).reshape(count, -1) for part in parts]
-    higher, highest = link_duplicates(np.hstack([part.view(np.uint8) for part in columns]))
-    distinct = np.flatnonzero(higher < 0)
-    return distinct, distinct.searchsorted(highest)
+    return distinct_rows(np.hstack([part.view(np.uint8) for part in columns]))

@@ -72,12 +72,10 @@ def build_engine(
 ) -> tuple[Array, Engine]:
     """The links between equal rows, and the engine, for rows in the form that is searched."""
     rng = np.random.default_rng(settings.seed)
-    if isinstance(rows, SparseRows):
-        next_copy = find_sparse_duplicates(rows, rng, n_jobs)
-    else:
-        next_copy = find_duplicates(rows, rng)
+    find = find_sparse_duplicates if isinstance(rows, SparseRows) else find_duplicates
+    next_copy = find(rows, rng, n_jobs)
     if len(next_copy):
-        lowest = lowest_copies(next_copy)
+        lowest = lowest_copies(next_copy, n_jobs)
         rows = take(rows, lowest, n_jobs)
     plan = _plan(BuildTask(rows, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
     engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(rows, metric))
@@ -91,7 +89,7 @@ def _plan(task: BuildTask, algorithm: str) -> Plan | None:
         return _cheapest(priced_plans(task, list(ENGINES), guess))
     names = [algorithm] if algorithm in DENSE_ENGINES else DENSE_ENGINES
     return _plan_by_shape(task, names) or _cheapest(
-        priced_plans(task, names, SampleSurvey(task.rows, task.space, task.rng))
+        priced_plans(task, names, SampleSurvey(task.rows, task.space, task.rng, task.n_jobs))
     )
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms, Tile
 from fastknn.core.norms import ROUNDING
 from fastknn.core.space import SPARE_ROWS
-from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned, padded
-from fastknn.runtime.jit import helper, wide_kernel
+from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned, frozen, padded
+from fastknn.runtime.jit import helper, kernel, wide_kernel
 from fastknn.runtime.simd.lanes import lane_min
 from fastknn.runtime.simd.memory import (
     item,
@@ -30,12 +30,27 @@ PackBlocks = Callable[
     [Panel, RowTerms, int, Array1[np.int64], Array2[np.float32], Array3[np.float32]], None
 ]
 FilterSlab = Callable[[Tile, int, int, int], None]
+FillValues = Callable[[Panel, RowTerms, EncodedQueries, int, int, Array2[np.float32]], None]
 
 
 @helper
 def _shrunk(square: Any, columns: int) -> Any:
     """Less what float32 can lose, as `codec.py` derives."""
     return square * np.float32(1 - (2 * columns + 32) * ROUNDING)
+
+
+@kernel
+def lay_out_ids(
+    order: Array, ends: Array, cells: Array, first: int, stop: int, panel: Panel
+) -> None:
+    """Of blocks first:stop. Each cell ends in `order` at its `ends`, and repeats its last row."""
+    for block in range(first, stop):
+        cell = item(cells, block)
+        start = item(ends, cell - 1) if cell else 0
+        start += (block - item(panel.first_block, cell)) * TILE_ROWS
+        for place in range(TILE_ROWS):
+            row = item(order, min(start + place, item(ends, cell) - 1))
+            put(panel.ids, block * TILE_ROWS + place, row)
 
 
 @wide_kernel
@@ -151,24 +166,21 @@ def pack(
     `points_of` takes ids. Rows of like length should be neighbours, as a block has one scale.
     """
     cells, width = origins.shape
-    first_block = np.zeros(cells + 1, np.int64)
+    ends, first_block = np.cumsum(sizes), np.zeros(cells + 1, np.int64)
     first_block[1:] = np.cumsum(-(-sizes // TILE_ROWS))
     blocks, cell_of = first_block[-1], np.repeat(np.arange(cells), np.diff(first_block))
-    # Padding repeats a cell's last row.
-    ends, places = np.cumsum(sizes), np.arange(blocks * TILE_ROWS).reshape(blocks, TILE_ROWS)
-    places += (ends - sizes - first_block[:-1] * TILE_ROWS)[cell_of, None]
-    last = (ends - 1)[cell_of, None]
-    ids = order[np.minimum(places, last)].astype(np.int32)
-
+    ids, order = np.empty((blocks, TILE_ROWS), np.int32), frozen(order, np.int32)
     wide_origins = np.zeros((cells, padded(width, 8)), np.float32)
     if codec.is_euclidean:
         wide_origins[:, :width] = origins
     panel, terms = new_panel(codec, width, ids, first_block, wide_origins)
 
     def fill(span: slice) -> None:
+        lay_out_ids(order, ends, cell_of, span.start, span.stop, panel)
         points, codes = points_of(ids[span].ravel()), codec.new_codes(1, wide_origins.shape[1])
         pack_blocks(codec, panel, terms, span.start, cell_of[span], points, codes)
 
     run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
-    terms.values[places > last] = np.inf
+    last, is_padding = first_block[1:] - 1, np.arange(TILE_ROWS) > (sizes[:, None] - 1) % TILE_ROWS
+    terms.values[last] = np.where(is_padding, np.inf, terms.values[last])
     return panel, terms

@@ -5,23 +5,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.cluster.assignment import (
-    Assigner,
-)
+from fastknn.cluster.assignment import Assigner
 from fastknn.cluster.lloyd import Clustering
 from fastknn.cluster.seeding import random_centres
 from fastknn.core.codecs.codec import Codec, Panel, RowTerms
 from fastknn.core.codecs.panels import pack
 from fastknn.core.margins import CLAMP, cast_margins
+from fastknn.core.norms import L2
 from fastknn.core.rows import take
-from fastknn.core.space import SPARE_ROWS, Space, as_points, euclidean_lengths, new_points
+from fastknn.core.space import (
+    SPARE_ROWS,
+    Space,
+    as_points,
+    euclidean_lengths,
+    new_points,
+    point_power,
+)
 from fastknn.core.tables import as_blocks, distance_table
 from fastknn.engines.engine import BuildTask
 from fastknn.engines.ivf.cells import Cells, Quantiser
+from fastknn.engines.ivf.ordering import order_rows
 from fastknn.engines.ivf.pca_prefix import PcaPrefix
 from fastknn.engines.ivf.refine_codes import LARGEST_ROW_CODE, new_refine_codes, write_refine_codes
-from fastknn.runtime.arrays import Array
-from fastknn.runtime.simd.vector import TILE_QUERIES
+from fastknn.runtime.arrays import Array, aligned
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import run_spans
 
 ROWS_A_CENTRE = 40
@@ -29,6 +38,7 @@ ITERATIONS = 4
 _FLAT_CELL = 4096
 # Near points' rests lean the same way, so only this share of their squares adds to the distance.
 _REST_SHARE = 0.4
+_L2 = L2()
 
 
 class _Points(NamedTuple):
@@ -38,8 +48,17 @@ class _Points(NamedTuple):
     width: int
     clustered: int  # So many leading columns decide a row's cell.
     # What the other columns add to a row's squared distance from its centre.
-    bound_rests: Any = np.float32(0)
-    estimate_rests: Any = np.float32(0)
+    bound_rests: Array | None = None
+    estimate_rests: Array | None = None
+
+
+class _Placed(NamedTuple):
+    """Each row's nearest centre, and its squared distance: as clustered, and with either rest."""
+
+    labels: Array
+    squares: Array
+    bounds: Array
+    estimates: Array
 
 
 def flat_cells(task: BuildTask, codec: Codec) -> Cells:
@@ -52,8 +71,10 @@ def flat_cells(task: BuildTask, codec: Codec) -> Cells:
 
     run_spans(measure, count, 2 * space.width + 20, n_jobs, max(1, 2**17 // space.width))
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
-    labels, origins = np.arange(count) % cells, np.zeros((cells, space.width), np.float32)
-    return Cells(space, codec, *_pack(codec, points, labels, squares, origins, n_jobs))
+    labels = np.tile(np.arange(cells, dtype=np.int32), _FLAT_CELL)[:count]
+    order, starts = order_rows(labels, cells, squares, n_jobs)
+    origins = np.zeros((cells, space.width), np.float32)
+    return Cells(space, codec, *pack(codec, points.of, order, np.diff(starts), origins, n_jobs))
 
 
 def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix | None) -> Cells:
@@ -63,32 +84,59 @@ def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix
     if prefix is not None:
         points, refine_codes = _prefixes(task, prefix)
     centres = _train(task, points, min(clusters, len(rows)))
-    labels, squares = _place(points.of, len(rows), centres, n_jobs)
-    used = np.bincount(labels, minlength=len(centres)) > 0  # Drops coincident centres too.
-    centres, labels = centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels]
-    farthest = np.zeros(len(centres), np.float32)
-    np.maximum.at(farthest, labels, squares)
+    placed = _place(points, len(rows), centres, n_jobs)
+    order, starts = order_rows(placed.labels, len(centres), placed.bounds, n_jobs)
+    if space.metric.by_direction:
+        # A row of no length looks a unit away, but ranks as root 2 would.
+        zero = _Points(lambda _: _zero_point(space, prefix), points.width, points.clustered)
+        label, square, _, _ = _place(zero, 1, centres, 1)
+        is_zero = (placed.squares == square) & (placed.labels == label)
+        placed.estimates[is_zero] += min(space.scales[0], CLAMP) ** 2
+
+    sizes = np.diff(starts)
+    centres, sizes = centres[sizes > 0], sizes[sizes > 0]  # Drops coincident centres too.
     origins = np.zeros((len(centres), points.width), np.float32)
     origins[:, : points.clustered] = centres
-    panel, terms = _pack(codec, points, labels, squares + points.bound_rests, origins, n_jobs)
-
-    estimates = squares + points.estimate_rests
-    if (
-        space.metric.by_direction
-    ):  # A row of no length looks a unit away, but ranks as root 2 would.
-        label, square = _place(lambda _: _zero_point(space, prefix), 1, centres, 1)
-        estimates[(squares == square) & (labels == label)] += min(space.scales[0], CLAMP) ** 2
-    estimates = np.where(terms.values < np.inf, estimates[panel.ids], terms.values)
-    few_gaps = len(centres) ** 2 <= 2**20 + 4 * len(rows)
-    quantiser = Quantiser(
-        centres=as_blocks(centres, np.inf),
-        radii=np.sqrt(farthest),
-        gaps=np.sqrt(distance_table(centres, centres))
-        if few_gaps
-        else np.empty((0, 0), np.float32),
-        estimate_terms=RowTerms(estimates, estimates.min(axis=1)),
-    )
+    panel, terms = pack(codec, points.of, order, sizes, origins, n_jobs)
+    quantiser = _quantiser(centres, panel, terms, placed, n_jobs)
     return Cells(space, codec, panel, terms, quantiser, prefix, refine_codes)
+
+
+@kernel
+def gather_squares(
+    ids: Array, terms: Array, squares: Array, estimates: Array, out: Array, extremes: Array
+) -> None:
+    """The rows' `estimates` by block. `extremes` gets the least, and the greatest of `squares`."""
+    for block in range(len(ids)):
+        least, greatest = np.float32(np.inf), np.float32(0)
+        for at in range(block * TILE_ROWS, (block + 1) * TILE_ROWS):
+            row = item(ids, at)
+            put(out, at, item(estimates, row) if item(terms, at) < np.inf else np.inf)
+            least, greatest = min(least, item(out, at)), max(greatest, item(squares, row))
+        put(extremes, 2 * block, least)
+        put(extremes, 2 * block + 1, greatest)
+
+
+def _quantiser(
+    centres: Array, panel: Panel, terms: RowTerms, placed: _Placed, n_jobs: int | None
+) -> Quantiser:
+    estimates, extremes = aligned(panel.ids.shape), np.empty((len(panel.ids), 2), np.float32)
+
+    def gather(span: slice) -> None:
+        of_rows = placed.squares, placed.estimates
+        gather_squares(
+            panel.ids[span], terms.values[span], *of_rows, estimates[span], extremes[span]
+        )
+
+    run_spans(gather, len(estimates), 12 * TILE_ROWS, n_jobs)
+    few_gaps = len(centres) ** 2 <= 2**20 + 4 * len(placed.labels)
+    squared_gaps = distance_table(centres, centres, n_jobs) if few_gaps else np.empty((0, 0))
+    return Quantiser(
+        centres=as_blocks(centres, np.inf),
+        radii=np.sqrt(np.maximum.reduceat(extremes[:, 1], panel.first_block[:-1])),
+        gaps=np.sqrt(squared_gaps, dtype=np.float32),
+        estimate_terms=RowTerms(estimates, extremes[:, 0].copy()),
+    )
 
 
 def _whole_points(task: BuildTask) -> _Points:
@@ -98,6 +146,19 @@ def _whole_points(task: BuildTask) -> _Points:
         return space.embed(rows[chosen] if isinstance(chosen, slice) else take(rows, chosen))
 
     return _Points(points_of, space.width, space.width)
+
+
+@kernel
+def measure_rests(
+    prefixes: Array, lengths: Array, clustered: int, estimated: int, bound: Array, estimate: Array
+) -> None:
+    """The squares of the columns past the `clustered`: for a bound, and for an estimate."""
+    for point in range(len(bound)):
+        head = point_power(_L2, prefixes, point, 0, clustered)
+        middle = point_power(_L2, prefixes, point, clustered, estimated)
+        put(bound, point, middle + point_power(_L2, prefixes, point, estimated, prefixes.shape[1]))
+        unread = max(item(lengths, point) ** 2 - head - middle, 0)
+        put(estimate, point, middle + _REST_SHARE * unread)
 
 
 def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
@@ -113,10 +174,8 @@ def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
         write_refine_codes(points, codes[span], LARGEST_ROW_CODE)
         lengths = euclidean_lengths(points)
         prefix.project(points, lengths, prefixes[span])
-        own = prefixes[span][: len(points) - SPARE_ROWS]
-        bound[span] = euclidean_lengths(own, prefix.clustered) ** 2
-        estimate[span] = euclidean_lengths(own, prefix.clustered, prefix.estimated) ** 2
-        estimate[span] += _REST_SHARE * prefix.squared_rests(lengths[: len(own)], own)
+        parts = prefix.clustered, prefix.estimated
+        measure_rests(prefixes[span], lengths, *parts, bound[span], estimate[span])
 
     tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
     run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
@@ -156,33 +215,18 @@ def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
     return centres.astype(np.float32)
 
 
-def _place(
-    points_of: Callable[[slice], Array], count: int, centres: Array, n_jobs: int | None
-) -> tuple[Array, Array]:
-    """Each point's nearest centre, and its squared distance."""
-    labels, squares, assigner = (
-        np.empty(count, np.int32),
-        np.empty(count),
-        _assigner(*centres.shape),
-    )
+def _place(points: _Points, count: int, centres: Array, n_jobs: int | None) -> _Placed:
+    placed = _Placed(np.empty(count, np.int32), *np.empty((3, count), np.float32))
+    assigner = _assigner(*centres.shape)
     assign = assigner.for_centres(centres.astype(np.float64), as_points(centres))
+    with_rests = (placed.bounds, points.bound_rests), (placed.estimates, points.estimate_rests)
 
     def place(span: slice) -> None:
-        points = points_of(span)
-        assign(
-            assigner.prepare(points[: span.stop - span.start], points), labels[span], squares[span]
-        )
+        own, squares = points.of(span), np.empty(span.stop - span.start)
+        assign(assigner.prepare(own[: len(squares)], own), placed.labels[span], squares)
+        placed.squares[span] = squares
+        for sums, rests in with_rests:
+            np.add(placed.squares[span], 0 if rests is None else rests[span], out=sums[span])
 
     run_spans(place, count, assigner.cycles, n_jobs, assigner.longest_span())
-    return labels, squares.astype(np.float32)
-
-
-def _pack(
-    codec: Codec, points: _Points, labels: Array, squares: Array, origins: Array, n_jobs: int | None
-) -> tuple[Panel, RowTerms]:
-    """Pack points by cell, and then by their float32 `squares` from its origin."""
-    # NumPy sorts 16 bits in linear time, and the leading ones are enough.
-    order = np.argsort((squares.view(np.uint32) >> 15).astype(np.uint16), kind="stable")
-    order = order[np.argsort(labels.astype(np.min_scalar_type(len(origins)))[order], kind="stable")]
-    sizes = np.bincount(labels, minlength=len(origins))
-    return pack(codec, points.of, order, sizes, origins, n_jobs)
+    return placed

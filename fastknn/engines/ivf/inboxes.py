@@ -15,7 +15,7 @@ from fastknn.core.topk import append
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper, instruction, kernel
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.memory import item, on_stack, prefetch, put
+from fastknn.runtime.simd.memory import item, line_of, on_stack, prefetch, put
 
 # A row that a filter let through, a lower bound on the gap between the two points, and the next.
 FINDING = np.dtype([("id", "i4"), ("gap", "f4"), ("next", "i4")])
@@ -120,8 +120,8 @@ def empty_inboxes(
             _fetch_inboxes(inboxes, places, query)
         place = item(places, query)
         begin(collector, 0, query, item(inboxes.lengths, place))
-        for at in range(query * k, (query + 1) * k):
-            append(lists, 0, item(collector.distances, at), item(collector.rows, at))
+        known, rows = line_of(collector.distances, query, k), line_of(collector.rows, query, k)
+        append(lists, 0, k, known, rows, k)
         count, link = 0, item(inboxes.heads, place)
         while link != END or count > few:
             while link != END and count < second_run - SPARE:

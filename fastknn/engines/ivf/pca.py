@@ -10,19 +10,20 @@ from fastknn.core.factorisation import gram_schmidt
 from fastknn.core.space import as_points
 from fastknn.core.tables import product_table
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.threads import divide, run
 
 _ITERATIONS = 3
+_PIECE_VALUES, _TYPICAL_ROWS = 2**17, 128
 
 
 def principal_axes(
     sample: Array, count: int, rng: np.random.Generator, n_jobs: int | None
 ) -> tuple[Array, float]:
-    """About the `count` leading principal axes of a sample, and the share of variance in them."""
-    # With rows cut to a typical length, no outlier moves the mean or takes an axis for itself.
-    lengths = np.sqrt(np.einsum("ij,ij->i", sample, sample)) + np.float32(2**-40)
-    centred = sample / np.maximum(lengths, 2 * np.sort(lengths)[len(lengths) // 2])[:, None]
-    centred -= centred.mean(axis=0)
-    total = float(np.einsum("ij,ij->i", centred, centred).sum()) + 2**-40
+    """About the `count` leading principal axes of a sample, and the share of variance in them.
+
+    The sample is used up.
+    """
+    centred, total = _centred(sample, n_jobs)
     basis = None
     if centred.shape[1] > 1.5 * count:
         # Rows lean to the leading axes, so one power step from them finds a subspace with most.
@@ -35,6 +36,30 @@ def principal_axes(
     variances = np.einsum("ij,ij->i", product_table(axes, scatter, n_jobs), axes)
     axes = axes[np.argsort(-variances, kind="stable")]
     return axes if basis is None else product_table(axes, basis.T, n_jobs), float(variances.sum())
+
+
+def _centred(sample: Array, n_jobs: int | None) -> tuple[Array, float]:
+    """The sample less its mean, in place, and the sum of its squares.
+
+    Rows are first cut to a typical length, so no outlier moves the mean or takes an axis.
+    """
+    pieces = np.array_split(sample, 1 + sample.size // _PIECE_VALUES)  # For any number of threads.
+    threads, some = divide(sample.size, 4, n_jobs)[1], np.sort(_lengths(sample[:_TYPICAL_ROWS]))
+
+    def shorten(piece: Array) -> Array:
+        piece /= np.maximum(_lengths(piece), 2 * some[len(some) // 2])[:, None]
+        return piece.sum(axis=0)
+
+    def centre(piece: Array) -> float:
+        piece -= mean
+        return float(np.einsum("ij,ij->", piece, piece))
+
+    mean = sum(run(shorten, pieces, threads)) / len(sample)
+    return sample, sum(run(centre, pieces, threads)) + 2**-40
+
+
+def _lengths(points: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", points, points)) + np.float32(2**-40)
 
 
 def _leading_eigenvectors(scatter: Array, count: int, n_jobs: int | None) -> Array:

@@ -66,7 +66,7 @@ def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     for most in _axes_to_try(survey):
         if gain < 2 * _pca_cycles(survey, most):
             break
-        sample = sample_points(task.rows, task.space, _pca_rows(count), task.rng)
+        sample = sample_points(task.rows, task.space, _pca_rows(count), task.rng, task.n_jobs)
         axes, variance = principal_axes(sample, most, task.rng, task.n_jobs)
         size, plan = _best_prefix(task, survey, survey.probes, axes)
         plans.append(plan)
@@ -180,7 +180,9 @@ def _pca_cycles(survey: Survey, axes: int) -> float:
 
 def _best_prefix(task: BuildTask, survey: Survey, probes: Probes, axes: Array) -> tuple[int, Plan]:
     """The cheapest number of leading `axes`, and its plan."""
-    queries, others = (product_table(points, axes) for points in (probes.queries, probes.others))
+    queries, others = (
+        product_table(points, axes, task.n_jobs) for points in (probes.queries, probes.others)
+    )
     squares, plans = np.zeros((len(queries), len(others)), np.float32), {}
     for size in range(TILE_ROWS, len(axes) + 1, TILE_ROWS):
         added = slice(size - TILE_ROWS, size)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastknn.core.duplicates import NO_COPIES, link_duplicates
+from fastknn.core.duplicates import NO_COPIES, link_hashes, mixed
 from fastknn.core.rows import SparseRows
 from fastknn.runtime.arrays import Array, frozen
 from fastknn.runtime.jit import kernel
@@ -12,7 +12,6 @@ from fastknn.runtime.simd.memory import item, put
 from fastknn.runtime.spans import run_by_offsets
 
 _VALUE_CYCLES = 10
-_MIX, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 # A sampled row stands for about sqrt(n) / 4. Smaller groups take less time to measure than to find.
 _LEAST_SAMPLED_COPIES = 5
 
@@ -22,9 +21,8 @@ def hash_sparse_rows(offsets: Array, columns: Array, words: Array, out: Array) -
     for row in range(len(out)):
         code = np.uint64(0)
         for at in range(item(offsets, row), item(offsets, row + 1)):
-            code = ((code ^ np.uint64(item(columns, at))) * _MIX ^ item(words, at)) * _MIX
-            code ^= code >> _HALF
-        put(out, row, code)
+            code = mixed(mixed(code, item(columns, at)), item(words, at))
+        put(out, row, mixed(code, 0))
 
 
 @kernel
@@ -67,7 +65,7 @@ def find_sparse_duplicates(rows: SparseRows, rng: np.random.Generator, n_jobs: i
     sample = np.sort(_hashes(rows.take(chosen, n_jobs), n_jobs))
     if not (sample[_LEAST_SAMPLED_COPIES - 1 :] == sample[: 1 - _LEAST_SAMPLED_COPIES]).any():
         return NO_COPIES
-    links, stored = link_duplicates(_hashes(rows, n_jobs)[:, None])[0].copy(), _as_words(rows)
+    links, stored = link_hashes(_hashes(rows, n_jobs), n_jobs), _as_words(rows)
 
     def confirm(span: slice) -> None:
         cut_false_links(*stored, links, span.start, span.stop)

@@ -163,7 +163,7 @@ def _grow(
     children, depths = zip(*run(grow, spans, threads), strict=True)
     *firsts, nodes = itertools.accumulate(map(len, children), initial=n_top)
     tree = Tree(
-        children=np.empty((nodes, FAN_OUT, 2), np.int32),
+        children=aligned((nodes, FAN_OUT, 2), np.int32),
         sizes=np.empty((nodes, FAN_OUT), np.int32),
         bounds=aligned((nodes, width, 2, FAN_OUT)),
         columns=front[:width],

@@ -50,6 +50,7 @@ from fastknn.runtime.simd.memory import (
     load8,
     load16,
     on_stack,
+    prefetch,
     put,
     store,
 )
@@ -151,7 +152,6 @@ def _start(norm: Norm, walk: Walk, line: int, query: int) -> None:
     store(walk.least_powers, line * _SORTED, zeros16() + np.inf)
     begin(walk.collector, line, query, state.length)
     _follow_prune_radius(norm, walk, line)
-    prefetch_query(walk.collector, query)
 
 
 @helper
@@ -159,6 +159,7 @@ def _open_node(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
     """Stack the children that are near enough, and hold an eligible key."""
     state, bounds = walk.lines[line], walk.key_bounds
     node, point = np.int64(state.start), line_of(walk.points, line, len(walk.centre))
+    prefetch(walk.tree.children, node * 2 * FAN_OUT)
     codes = child_codes(shape, norm, walk.tree, node, point)
     if len(bounds.least):
         least, greatest = (
@@ -353,6 +354,8 @@ def walk_tree(shape: Shape, norm: Norm, walk: Walk) -> bool:
             for line in range(n_lines):
                 _start(norm, walk, line, np.int64(item(walk.order, walk.done + line)))
             walk.done += n_lines
+            for later in range(walk.done, min(walk.done + n_lines, len(walk.order))):
+                prefetch_query(walk.collector, np.int64(item(walk.order, later)))
         if not _walk_lines(shape, norm, walk, n_lines, stop_at):
             walk.in_flight = n_lines
             return True

@@ -162,7 +162,7 @@ def test_masks_keys_and_counts(metric):
 def test_equal_rows_are_linked_and_others_are_not():
     X = sample("counts", 900, 4)[0]
     links = find_sparse_duplicates(to_sparse(X), np.random.default_rng(0), 1)
-    assert_array_equal(links, link_duplicates(X)[0])
+    assert_array_equal(links, link_duplicates(X))
 
 
 def test_rows_with_equal_hashes_are_compared(monkeypatch):

@@ -6,7 +6,17 @@ from functools import partial
 from bench import other_rows
 from bench.contenders import ENGINES, GRAPHS, OPTIMISERS, PARTITIONS, exact_peers
 from bench.data import Data
-from bench.jobs import approximate, forms, lifecycle, modelling, search, start_up, sweep, tables
+from bench.jobs import (
+    approximate,
+    forms,
+    lifecycle,
+    modelling,
+    scaling,
+    search,
+    start_up,
+    sweep,
+    tables,
+)
 from bench.prepare import RAW_TABLES
 from bench.targets import (
     DASK_OVERHEAD,
@@ -166,6 +176,12 @@ for name in ("gauss-1Mx3", "gauss-200kx16", "sift", "fashion_mnist"):
         jobs,
         faster(1.7, ["one-thread"], "fit", "two-threads"),
     )
+
+for name, data in {
+    "gauss-10Mx3": Data("gauss", 10_000_000, 3, 1_000_000),
+    **{name: SETS[name] for name in ("gauss-1Mx3", "skin", "gauss-100kx64", *VECTORS)},
+}.items():
+    add(f"scaling/{name}", data, run(scaling.many_threads), *scaling.TARGETS)
 
 for name, clusters in [("mixture", 128), ("sift", 512), ("fashion_mnist", 256)]:
     jobs = run(search.kmeans, "fastknn", "scikit-learn", "faiss", clusters=clusters)

@@ -18,10 +18,13 @@ from numba.extending import intrinsic
 from numba.types import CPointer, ExternalFunction
 
 import fastknn
+from bench.targets import figure
 from bench.timing import ROUNDS, figures
 from fastknn.runtime import threads
 
 THREADS = 16
+_GAIN = f"calculated gain of {THREADS} threads"
+TARGETS = figure(f"{_GAIN}, fit", 9), figure(f"{_GAIN}, query", 13)
 _SAMPLE_SECONDS = 0.0001
 
 
@@ -115,6 +118,6 @@ def many_threads(contender, split, k=10, **options):
     index = fit(None)
     fits, queries = calculate(fit)[:2], calculate(query)[:2]
     return figures([(fits[0], queries[0])]) | {
-        f"calculated gain of {THREADS} threads, {step}": alone / shared
+        f"{_GAIN}, {step}": alone / shared
         for step, (alone, shared) in [("fit", fits), ("query", queries)]
     }

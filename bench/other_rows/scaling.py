@@ -4,16 +4,13 @@ from functools import partial
 
 from bench.data import Data
 from bench.jobs import similarity
-from bench.jobs.scaling import THREADS, many_threads
+from bench.jobs.scaling import TARGETS, many_threads
 from bench.other_rows import Rows, sparse
 from bench.other_rows.holes import Holed
-from bench.targets import figure
 
 
 def _workload(data, **options):
-    gain = f"calculated gain of {THREADS} threads"
-    targets = figure(f"{gain}, fit", 9), figure(f"{gain}, query", 13)
-    return data, {"fastknn": partial(many_threads, **options)}, *targets
+    return data, {"fastknn": partial(many_threads, **options)}, *TARGETS
 
 
 def _tenfold(source, make_split, **options):

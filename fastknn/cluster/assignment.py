@@ -6,7 +6,6 @@ float64. With many wide centres the tile is of bytes, which is quicker but gives
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,15 +14,22 @@ import numpy as np
 from fastknn.core.codecs.choice import codecs_for
 from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms
 from fastknn.core.codecs.float32 import L2Gaps
-from fastknn.core.codecs.panels import FillValues, encode_queries, fill_values, new_queries, pack
+from fastknn.core.codecs.panels import (
+    FillValues,
+    encode_queries,
+    fill_values,
+    new_panel,
+    new_queries,
+    pack_blocks,
+)
 from fastknn.core.formulas import sqeuclidean
 from fastknn.core.margins import Margins, prune_radius_for
 from fastknn.core.norms import L2
 from fastknn.core.shortlist import NO_LIMIT
 from fastknn.core.space import euclidean_lengths
-from fastknn.runtime.arrays import Array, Array2, aligned, padded
+from fastknn.runtime.arrays import Array, Array2, aligned, frozen, padded
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.records import Record
+from fastknn.runtime.records import EMPTY, Record
 from fastknn.runtime.simd.lanes import bits, lane_min, lane_numbers16, lowest_bit
 from fastknn.runtime.simd.memory import item, load16, put
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, convert, minimum, where
@@ -48,12 +54,12 @@ def _cycles(codec: Codec, clusters: int, width: int) -> float:
 class Centres(Record):
     """The centres of one step, exact and packed."""
 
-    exact: Array2[np.float64]
     panel: Panel
     terms: RowTerms
     fill: FillValues
     margins: Margins
     settles: bool  # Whether the table's choice is checked in float64.
+    exact: Array2[np.float64] = EMPTY
 
 
 class PreparedRows(NamedTuple):
@@ -133,10 +139,16 @@ class Assigner:
 
     def __init__(self, clusters: int, width: int, margins: Margins, exact: bool) -> None:
         self.cycles = assignment_cycles(clusters, width)
-        self.clusters, self.width, self._margins = clusters, width, margins
+        self.clusters, self.width = clusters, width
         by_gaps = _cycles(_GAPS, clusters, width) + exact * _SETTLING_CYCLES
         in_bytes = bool(_BYTES.relative_error) and _cycles(_BYTES, clusters, width) < by_gaps
-        self._codec, self._settles = _BYTES if in_bytes else _GAPS, exact or in_bytes
+        self._codec = codec = _BYTES if in_bytes else _GAPS
+        # The centres are one cell, whose padding repeats the last.
+        ids = np.arange(padded(clusters, TILE_ROWS), dtype=np.int32).clip(max=clusters - 1)
+        ids, origin = ids.reshape(-1, TILE_ROWS), np.zeros((1, padded(width, 8)), np.float32)
+        panel, terms = new_panel(codec, width, ids, np.array([0, len(ids)]), origin)
+        fill, settles = partial(fill_values, codec), exact or in_bytes
+        self._centres = Centres(panel, terms, fill, margins, settles)
 
     def longest_span(self) -> int:
         """Rows to take at once: their points stay in cache, and Ctrl-C is seen."""
@@ -147,7 +159,7 @@ class Assigner:
         count, columns = len(rows), padded(self.width, 8)
         if self._codec is _GAPS:  # Points are their own codes.
             zeros = np.zeros(len(points), np.float32)
-            squares = euclidean_lengths(points) ** 2 if self._settles else zeros
+            squares = euclidean_lengths(points) ** 2 if self._centres.settles else zeros
             return PreparedRows(
                 rows, EncodedQueries(columns, True, points[None], squares, zeros, zeros)
             )
@@ -155,20 +167,16 @@ class Assigner:
         encode_queries(_BYTES, encoded, origin, points, np.arange(count, dtype=np.int32), count)
         return PreparedRows(rows, encoded)
 
-    def for_centres(
-        self, exact: Array, points: Array
-    ) -> Callable[[PreparedRows, Array, Array], None]:
-        """A function that writes rows' labels and float64 squares, for float64 centres."""
-        count, origin = len(exact), np.zeros((1, self.width))
-        panel, terms = pack(
-            self._codec, points.__getitem__, np.arange(count), np.array([count]), origin, 1
-        )
-        fill = partial(fill_values, self._codec)
-        centres = Centres(exact, panel, terms, fill, self._margins, self._settles)
-        columns = padded(count, TILE_ROWS)
-        lines = padded(1 + _TABLE_VALUES // columns, TILE_QUERIES)
+    def move_centres(self, exact: Array, points: Array) -> None:
+        """From now on, assign rows to these float64 centres, which have these `points`."""
+        centres, codec = self._centres, self._codec
+        panel, terms, centres.exact = centres.panel, centres.terms, frozen(exact, np.float64)
+        cells, codes = np.zeros(len(panel.ids), np.int64), codec.new_codes(1, panel.origins.size)
+        pack_blocks(codec, panel, terms, 0, cells, points.take(panel.ids.ravel(), 0), codes)
+        terms.values.reshape(-1)[self.clusters :] = np.inf
 
-        def assign(prepared: PreparedRows, labels: Array, squares: Array) -> None:
-            assign_rows(centres, *prepared, aligned((lines, columns)), labels, squares)
-
-        return assign
+    def assign(self, prepared: PreparedRows, labels: Array, squares: Array) -> None:
+        """Write the rows' labels, and their float64 squares. Threads may do so at once."""
+        columns = self._centres.panel.ids.size
+        table = aligned((padded(1 + _TABLE_VALUES // columns, TILE_QUERIES), columns))
+        assign_rows(self._centres, *prepared, table, labels, squares)

@@ -43,11 +43,11 @@ class Clustering:
 
     def assign(self, centres: Array) -> None:
         """Give each row the nearest of the float64 `centres`."""
-        assign = self._assigner.for_centres(centres, self.embed(centres))
+        self._assigner.move_centres(centres, self.embed(centres))
 
         def label(part: tuple[slice, PreparedRows]) -> None:
             span, prepared = part
-            assign(prepared, self.labels[span], self.squares[span])
+            self._assigner.assign(prepared, self.labels[span], self.squares[span])
 
         run(label, self._parts, self._threads)
 

@@ -55,13 +55,13 @@ def link_buckets(hashes: Array, order: Array, starts: Array, table: Array, links
         first, stop, slots = item(starts, bucket), item(starts, bucket + 1), 1
         while slots < 2 * (stop - first):
             slots *= 2
-        for slot in range(slots):
-            put(table, slot, -1)
+        for at in range(slots):
+            put(table, at, -1)
         for at in range(stop - 1, first - 1, -1):
             prefetch(hashes, item(order, max(at - _LEAD, 0)))
             row = item(order, at)
             code = item(hashes, row)
-            slot: Any = np.int64(code) & (slots - 1)
+            slot = np.int64(code) & (slots - 1)
             higher = item(table, slot)
             while (higher >= 0) & (item(hashes, max(higher, 0)) != code):
                 slot = (slot + 1) & (slots - 1)

@@ -85,8 +85,9 @@ def expected_queries(rows: int) -> float:
     return min(rows / 3, 15_000)
 
 
-def survey_cycles(rows: int, width: int) -> float:
-    return COSTS.scan_builds + 8 * min(rows / 8, 1024) * width * COSTS.packed_values
+def total_cycles(building: Work, querying: Work, rows: int) -> float:
+    """Of building, and of the queries that are expected on so many rows."""
+    return price(building) + expected_queries(rows) * price(querying)
 
 
 def measuring_cycles(rows: float, width: float) -> float:

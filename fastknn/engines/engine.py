@@ -13,7 +13,7 @@ from fastknn.core.metrics import Metric
 from fastknn.core.rows import Rows
 from fastknn.core.source import Source
 from fastknn.core.space import Space, fit_space, has_space
-from fastknn.engines.costs import Work, expected_queries, price
+from fastknn.engines.costs import Work, total_cycles
 from fastknn.engines.survey import Survey
 from fastknn.runtime.arrays import Array
 
@@ -129,11 +129,10 @@ class Plan(NamedTuple):
     name: str
     build_work: Work  # For all rows.
     query_work: Work  # For one query.
-    build: Callable[[], Engine] | None  # None for a hope that only a real survey can confirm.
+    build: Callable[[], Engine]
 
     def cycles(self, rows: int) -> float:
-        """Of building, and of the queries that are expected on so many rows."""
-        return price(self.build_work) + expected_queries(rows) * price(self.query_work)
+        return total_cycles(self.build_work, self.query_work, rows)
 
 
 # An engine's plans: none, if it does not take such rows. It may leave out those that cannot take

@@ -1,5 +1,6 @@
 """Arrays in the forms that kernels take."""
 
+import ctypes
 import math
 from typing import Any, TypeVar
 
@@ -31,5 +32,5 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     """An empty array that starts a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     spacious = np.empty(size + 64, np.uint8)
-    start = -spacious.ctypes.data % 64
-    return spacious[start : start + size].view(dtype).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spacious.data))  # Quicker than NumPy's.
+    return np.ndarray(shape, dtype, spacious, -address % 64)

@@ -2,7 +2,6 @@
 always gives the same plan."""
 
 import math
-import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +13,6 @@ from fastknn.core.metrics import Metric
 from fastknn.core.rows import Rows, SparseRows, take
 from fastknn.core.source import fastest_form, source_of
 from fastknn.engines.bits.plans import plan_bits
-from fastknn.engines.costs import survey_cycles
 from fastknn.engines.engine import BuildTask, Engine, Plan, Planner
 from fastknn.engines.exhaustive import Exhaustive
 from fastknn.engines.holes.plans import plan_holes
@@ -39,7 +37,10 @@ ENGINES: dict[str, Planner] = {
     "kmeans": plan_ivf,
 }
 DENSE_ENGINES = ("kd_tree", "ball_tree", "brute", "kmeans")  # Those that a user can choose among.
+_AUTOMATIC = ("kd_tree", "brute", "kmeans")  # Balls never bound as tightly as boxes.
 _FEWEST_DIMENSIONS = 2
+_TREE_WIDTH = 4  # Up to here, the tree wins however the rows lie.
+_SMALL_ROWS, _SMALL_VALUES = 2048, 2**17
 
 
 class Settings(NamedTuple):
@@ -78,54 +79,28 @@ def build_engine(
         lowest = lowest_copies(next_copy, n_jobs)
         rows = take(rows, lowest, n_jobs)
     plan = _plan(BuildTask(rows, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
-    engine = plan.build() if plan and plan.build else Exhaustive.of(source_of(rows, metric))
+    engine = plan.build() if plan else Exhaustive.of(source_of(rows, metric))
     return next_copy, engine.renumbered(lowest) if len(next_copy) else engine
 
 
 def _plan(task: BuildTask, algorithm: str) -> Plan | None:
-    """Rows without a space have one engine at most, whatever the `algorithm`."""
+    """The cheapest. Rows without a space have one engine at most, whatever the `algorithm`."""
+    names = (algorithm,) if algorithm in DENSE_ENGINES else _AUTOMATIC
+    survey, best, least = _survey(task, names), None, math.inf
+    for name in names if task.has_space else ENGINES:
+        for plan in ENGINES[name](task, survey, least):
+            if (cycles := plan.cycles(survey.rows)) < least:
+                best, least = plan, cycles
+    return best
+
+
+def _survey(task: BuildTask, names: Sequence[str]) -> Survey:
+    """Of a sample, unless the rows' shape decides, or a wrong choice costs less than a sample."""
     if not task.has_space:
-        guess = Survey(len(task.rows), task.rows.shape[1], _FEWEST_DIMENSIONS)
-        return _cheapest(priced_plans(task, list(ENGINES), guess))
-    names = [algorithm] if algorithm in DENSE_ENGINES else DENSE_ENGINES
-    return _plan_by_shape(task, names) or _cheapest(
-        priced_plans(task, names, SampleSurvey(task.rows, task.space, task.rng, task.n_jobs))
-    )
-
-
-def priced_plans(task: BuildTask, names: Sequence[str], survey: Survey) -> list[tuple[float, Plan]]:
-    """The plans of the named engines, each with its cycles."""
-    priced: list[tuple[float, Plan]] = []
-    for name in names:
-        to_beat = min([cycles for cycles, _ in priced], default=math.inf)
-        priced += [
-            (plan.cycles(survey.rows), plan) for plan in ENGINES[name](task, survey, to_beat)
-        ]
-    return priced
-
-
-def _cheapest(priced: list[tuple[float, Plan]]) -> Plan | None:
-    return min(priced, key=operator.itemgetter(0))[1] if priced else None
-
-
-def _plan_by_shape(task: BuildTask, names: Sequence[str]) -> Plan | None:
-    """The plan that risks least, unless it risks more than a survey of the rows would cost.
-
-    The risk is what a plan loses to the best one, if the rows fill few or all of their dimensions.
-    """
+        return Survey(len(task.rows), task.rows.shape[1], _FEWEST_DIMENSIONS)
     count, width = len(task.rows), task.space.width
-    risks: dict[str, float] = {}
-    plans: dict[str, Plan] = {}
-    for dimensions in {min(_FEWEST_DIMENSIONS, width), width}:
-        priced = priced_plans(task, names, Survey(count, width, dimensions))
-        least = min(cycles for cycles, _ in priced)
-        for cycles, plan in priced:
-            if plan.build is not None:
-                plans[plan.name] = plan
-                risks[plan.name] = max(risks.get(plan.name, 0), cycles - least)
-    safest = min(risks, key=risks.__getitem__)
-    return (
-        plans[safest]
-        if count < FEWEST_ROWS or risks[safest] <= survey_cycles(count, width)
-        else None
-    )
+    is_small = count < FEWEST_ROWS or (count <= _SMALL_ROWS and count * width <= _SMALL_VALUES)
+    takes_a_tree = names[0].endswith("tree") and (width <= _TREE_WIDTH or len(names) == 1)
+    if is_small or takes_a_tree:
+        return Survey(count, width, width)
+    return SampleSurvey(task.rows, task.space, task.rng, task.n_jobs)

@@ -218,12 +218,12 @@ def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
 def _place(points: _Points, count: int, centres: Array, n_jobs: int | None) -> _Placed:
     placed = _Placed(np.empty(count, np.int32), *np.empty((3, count), np.float32))
     assigner = _assigner(*centres.shape)
-    assign = assigner.for_centres(centres.astype(np.float64), as_points(centres))
+    assigner.move_centres(centres, as_points(centres))
     with_rests = (placed.bounds, points.bound_rests), (placed.estimates, points.estimate_rests)
 
     def place(span: slice) -> None:
         own, squares = points.of(span), np.empty(span.stop - span.start)
-        assign(assigner.prepare(own[: len(squares)], own), placed.labels[span], squares)
+        assigner.assign(assigner.prepare(own[: len(squares)], own), placed.labels[span], squares)
         placed.squares[span] = squares
         for sums, rests in with_rests:
             np.add(placed.squares[span], 0 if rests is None else rests[span], out=sums[span])

@@ -10,7 +10,7 @@ from fastknn.core.codecs.choice import codecs_for
 from fastknn.core.codecs.codec import Codec
 from fastknn.core.norms import L2
 from fastknn.core.tables import distance_table, product_table
-from fastknn.engines.costs import TYPICAL_K, Work, price
+from fastknn.engines.costs import COSTS, TYPICAL_K, Work, expected_queries, price, total_cycles
 from fastknn.engines.engine import BuildTask, Plan
 from fastknn.engines.ivf.build import ITERATIONS, ROWS_A_CENTRE, flat_cells, kmeans_cells
 from fastknn.engines.ivf.engine import IvfEngine
@@ -36,9 +36,12 @@ def plan_flat(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     building = Work(scan_builds=1, packed_rows=count, packed_values=count * width)
     plans = []
     for codec in codecs_for(task.metric.norm):
+        tile_cycles = count * width * codec.cycles_a_value
+        if _least_cycles(count, tile_cycles + count * COSTS.tile_rows) >= to_beat:
+            continue
         measured = _improvements(count) + _blurred(survey, codec)
         querying = Work(
-            cycles=count * width * codec.cycles_a_value,
+            cycles=tile_cycles,
             scan_queries=1,
             tile_rows=count,
             measured_rows=measured,
@@ -51,18 +54,15 @@ def plan_flat(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
 
 def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     """k-means cells: of whole points with each codec, and of a PCA prefix if that could win."""
-    if not task.has_space:
+    if not task.has_space or _least_cycles(survey.rows, 0) + COSTS.clusterings >= to_beat:
         return []
     norm, count = task.metric.norm, survey.rows
     plans = [_whole_plan(task, survey, codec) for codec in codecs_for(norm)]
-    if not isinstance(norm, L2) or 3 * survey.width // 4 < TILE_ROWS:
+    if survey.probes is None or not isinstance(norm, L2) or 3 * survey.width // 4 < TILE_ROWS:
         return plans
     to_beat = min(to_beat, *(plan.cycles(count) for plan in plans))
     # At best, the shortest prefix passes only the neighbours. Finding out must cost far less.
-    ideal = _prefix_plan(task, survey, TILE_ROWS, TYPICAL_K)
-    gain = to_beat - ideal.cycles(count)
-    if survey.probes is None:
-        return [*plans, ideal] if gain > 2 * _pca_cycles(survey, _axes_to_try(survey)[0]) else plans
+    gain = to_beat - total_cycles(*_prefix_work(task, survey, TILE_ROWS, TYPICAL_K), count)
     for most in _axes_to_try(survey):
         if gain < 2 * _pca_cycles(survey, most):
             break
@@ -75,6 +75,12 @@ def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
         ) or variance < _LEAST_VARIANCE:
             break
     return plans
+
+
+def _least_cycles(count: int, scanning: float) -> float:
+    """A floor under every plan here whose queries scan for so long. It spares pricing them."""
+    querying = COSTS.scan_queries + scanning
+    return COSTS.scan_builds + count * COSTS.packed_rows + expected_queries(count) * querying
 
 
 def _flat_engine(task: BuildTask, codec: Codec) -> IvfEngine:
@@ -144,8 +150,8 @@ def _whole_plan(task: BuildTask, survey: Survey, codec: Codec) -> Plan:
     return Plan(f"kmeans, {codec.name}", building, querying, build)
 
 
-def _prefix_plan(task: BuildTask, survey: Survey, size: int, passing: float) -> Plan:
-    """For a prefix that lets so many rows through. It has yet to be given a way to build it."""
+def _prefix_work(task: BuildTask, survey: Survey, size: int, passing: float) -> tuple[Work, Work]:
+    """Of building and querying, for a prefix that lets so many rows through."""
     count, width, codec = survey.rows, survey.width, codecs_for(L2())[0]
     building, querying = _cell_work(task, survey, codec, size)
     building = building._replace(projected_values=count * width * size, coded_values=count * width)
@@ -158,7 +164,7 @@ def _prefix_plan(task: BuildTask, survey: Survey, size: int, passing: float) -> 
         measured_rows=TYPICAL_K,
         measured_values=TYPICAL_K * width,
     )
-    return Plan("kmeans, PCA prefix", building, querying, None)
+    return building, querying
 
 
 def _axes_to_try(survey: Survey) -> list[int]:
@@ -183,19 +189,19 @@ def _best_prefix(task: BuildTask, survey: Survey, probes: Probes, axes: Array) -
     queries, others = (
         product_table(points, axes, task.n_jobs) for points in (probes.queries, probes.others)
     )
-    squares, plans = np.zeros((len(queries), len(others)), np.float32), {}
+    squares, works = np.zeros((len(queries), len(others)), np.float32), {}
     for size in range(TILE_ROWS, len(axes) + 1, TILE_ROWS):
         added = slice(size - TILE_ROWS, size)
         squares += distance_table(queries[:, added], others[:, added])
         passing = survey.rows * probes.share_within(squares, _BYTES_ERROR)
-        plans[size] = _prefix_plan(task, survey, size, passing)
-    size = min(plans, key=lambda size: plans[size].cycles(survey.rows))
+        works[size] = _prefix_work(task, survey, size, passing)
+    size = min(works, key=lambda size: total_cycles(*works[size], survey.rows))
 
     def build() -> IvfEngine:
         prefix, codec = _shaped_prefix(probes, axes[:size], task.rng), codecs_for(L2())[0]
         return IvfEngine(kmeans_cells(task, _cluster_count(task), codec, prefix))
 
-    return size, plans[size]._replace(build=build)
+    return size, Plan("kmeans, PCA prefix", *works[size], build)
 
 
 def _shaped_prefix(probes: Probes, axes: Array, rng: np.random.Generator) -> PcaPrefix:

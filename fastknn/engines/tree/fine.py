@@ -62,6 +62,8 @@ def _without_wide_gaps(column: Array) -> Array:
     gaps = np.diff(marks)
     widest = _WIDEST_GAP * len(gaps) * np.median(gaps)
     wide = np.flatnonzero(gaps > widest)
+    if not len(wide):
+        return column - marks[0]
     # Each stretch between the middles of two wide gaps moves as a whole.
     shifts = np.cumsum(np.r_[marks[0], gaps[wide] - widest])
     return column - shifts[np.searchsorted(marks[wide] + gaps[wide] / 2, column)]

@@ -8,7 +8,6 @@ import numpy as np
 
 from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
 from fastknn.core.copy_counts import copy_counts
-from fastknn.core.keys import ANY
 from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
@@ -19,9 +18,11 @@ from fastknn.search.request import Answer, Request
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
-_UNRESTRICTED = np.empty(0, np.int64), np.empty(0, bool), np.empty(0)
+# The fields of a collector that a plain query does not set, and those that hold a radius's log.
+_SETTINGS = ["own", "alive", "row_keys", "relation", "radii", "goal", "copy_counts"]
+_SETTINGS += ["distances", "rows", "owners", "counts"]
 
-_Kept = tuple[Workspace, int, int]
+_Kept = tuple[Workspace, int, int]  # With its number of queries, and its largest k.
 
 
 class BatchRunner:
@@ -29,8 +30,8 @@ class BatchRunner:
 
     def __init__(self, engine: Searchable, source: Source) -> None:
         self.engine, self.source = engine, source
-        # For a few queries, making a workspace costs more than searching does, so it is kept, with
-        # its number of queries and its largest k. Taking one out is atomic, and needs no lock.
+        # For a few queries, making a workspace costs more than searching does, so it is kept.
+        # Taking one out is atomic, and needs no lock.
         self._idle: list[_Kept] = []
         self._counted: tuple[Array | None, Array] | None = None  # A mask, and its `copy_counts`.
 
@@ -77,18 +78,18 @@ class BatchRunner:
     ) -> Log:
         """A log of `size` entries for some queries. One of none only counts."""
         log = new_log(np.ascontiguousarray(radii[chosen]), size)
-        workspace = self.engine.workspace(self.source, len(log.radii), _LEAST_K)
-        collector = workspace.collector
-        request = request.part(chosen)
+        kept, request = self._workspace(len(log.radii), _LEAST_K), request.part(chosen)
+        collector = kept[0].collector
         self.source.load(collector, request.queries, request.name)
         _restrict(collector, request)
         if copies is not None:
             collector.copy_counts = copies
-        collector.goal, collector.k = WITHIN if size else COUNT, ANY_COUNT
+        collector.goal, collector.k, collector.total = WITHIN if size else COUNT, ANY_COUNT, 0
         collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
             log
         )
-        workspace.search()
+        kept[0].search()
+        self._keep(kept, True)
         return log
 
     def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
@@ -96,10 +97,7 @@ class BatchRunner:
         spans, threads = divide(len(rows), work, request.n_jobs, self.engine.largest_batch(k))
 
         def prepare(span: slice) -> Callable[[], int]:
-            count = span.stop - span.start
-            made = None
-            if count > _MOST_KEPT_QUERIES:
-                made = self.engine.workspace(self.source, count, k), count, k
+            made = self._workspace(span.stop - span.start, k)
             return partial(self._search, request.part(span), k, distances[span], rows[span], made)
 
         # Preparing holds the GIL in any case. One thread does it several times as fast as many,
@@ -112,25 +110,36 @@ class BatchRunner:
     def _search(
         self, request: Request, k: int, distances: Array, rows: Array, made: _Kept | None = None
     ) -> int:
-        try:
-            workspace, count, most_k = kept = made or self._idle.pop()
-        except IndexError:
-            count = most_k = 0
-        if count != len(rows) or most_k < k:
-            count, most_k = len(rows), k if len(rows) > _MOST_KEPT_QUERIES else max(k, _LEAST_K)
-            workspace = self.engine.workspace(self.source, count, most_k)
-            kept = workspace, count, most_k
-        collector = workspace.collector
+        kept = made or self._workspace(len(rows), k)
+        collector = kept[0].collector
         self.source.load(collector, request.queries, request.name)
         collector.k, collector.distances, collector.rows = k, distances, rows
         is_restricted = _restrict(collector, request)
-        cycles = workspace.search()
-        if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
-            if is_restricted:
-                collector.own, collector.alive, collector.radii = _UNRESTRICTED
-                collector.relation = ANY
-            self._idle.append(kept)
+        cycles = kept[0].search()
+        self._keep(kept, is_restricted)
         return cycles
+
+    def _workspace(self, count: int, k: int) -> _Kept:
+        try:
+            if (
+                count <= _MOST_KEPT_QUERIES
+                and (kept := self._idle.pop())[1] == count
+                and kept[2] >= k
+            ):
+                return kept
+        except IndexError:
+            pass
+        most_k = k if count > _MOST_KEPT_QUERIES else max(k, _LEAST_K)
+        return self.engine.workspace(self.source, count, most_k), count, most_k
+
+    def _keep(self, kept: _Kept, is_changed: bool) -> None:
+        """Keep a small workspace, ready for plain queries."""
+        workspace, count, most_k = kept
+        if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
+            if is_changed:
+                for name in _SETTINGS:
+                    setattr(workspace.collector, name, Collector._defaults[name])
+            self._idle.append(kept)
 
 
 def _restrict(collector: Collector, request: Request) -> bool:

@@ -18,32 +18,33 @@ from fastknn.tuning.auto.blend import Blend
 
 _SETTINGS = """\
 n_splits : int from 1 to 5, optional
-        How many fifths of the rows are held out in turn, each with metrics of its own. By default
-        one for a table of 10,000 rows or more, and more for smaller ones.
-    n_rounds : int, default=16
-        The most rounds of learning a metric, as for `MetricLearner`.
-    random_state : int, Generator, RandomState or None, default=0
-    n_jobs : int, optional
-        Threads, as for `Index`. The result does not depend on them.
-    verbose : bool, default=False
-        Whether to show a progress bar."""
+    How many fifths of the rows are held out in turn, each with metrics of its own. By default
+    one for a table of 10,000 rows or more, and more for smaller ones.
+n_rounds : int, default=16
+    The most rounds of learning a metric, as for `MetricLearner`.
+random_state : int, Generator, RandomState or None, default=0
+n_jobs : int, optional
+    Threads, as for `Index`. The result does not depend on them.
+verbose : bool, default=False
+    Whether to show a progress bar."""
 _ATTRIBUTES = """\
 feature_importances_ : ndarray of shape (n_features,)
-        Each column's say in the distance: how widely it spreads the rows, as a share of all.
-    held_out_score_ : float
-        `score` on the held-out rows. They also guided the choices, which flatters it a little.
-    members_ : list of dict
-        The kNN models of the blend: each `voter` has the chosen settings, and a `weight`.
-    kinds_ : list of str
-        How each column is read: as a "number", "date" or "category".
-    n_features_in_, feature_names_in_
-        As in scikit-learn."""
+    Each column's say in the distance: how widely it spreads the rows, as a share of all.
+held_out_score_ : float
+    `score` on the held-out rows. They also guided the choices, which flatters it a little.
+members_ : list of dict
+    The kNN models of the blend: each `voter` has the chosen settings, and a `weight`.
+kinds_ : list of str
+    How each column is read: as a "number", "date" or "category".
+n_features_in_, feature_names_in_
+    As in scikit-learn."""
 
 
 def _documented(kind: Any) -> Any:
-    text = (kind.__doc__ or "").replace("{settings}", _SETTINGS)
-    kind.__doc__ = text.replace("{fitted}", _ATTRIBUTES)
-    return public(kind)
+    # `public` first takes off the indentation, as Python itself does from 3.13 on.
+    kind.__doc__ = public(kind).__doc__.replace("{settings}", _SETTINGS)
+    kind.__doc__ = kind.__doc__.replace("{fitted}", _ATTRIBUTES)
+    return kind
 
 
 @_documented

@@ -2,6 +2,7 @@
 
 The counts are bit-sliced: plane d of `digits` holds binary digit d of every row's count. They are
 summed by carry-save adders (Harley and Seal), at two instructions for each set bit of the query.
+Two queries that follow each other can share the sum of the planes that both choose.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from fastknn.engines.bits.logic import PLANE_WORDS, filled, full_add
 from fastknn.runtime.arrays import Array, Array1, aligned
 from fastknn.runtime.jit import helper
-from fastknn.runtime.records import Record
+from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bit_count, lane
 from fastknn.runtime.simd.memory import item, load8, put, store
 
@@ -27,13 +28,16 @@ class Counting(Record):
     # Where each plane starts in a block, in groups. Loads limit the speed, so a word holds several.
     offsets: Array1[np.int64]
     offset_bits: int
-    carries: Array1[np.int64]  # A plane more than a query has groups.
+    carries: Array1[np.int64]  # A plane for each group of a query, and room to sum those in.
+    common: Array1[np.int64]  # The four lowest digits of a pair's common groups,
+    common_tag: Counter = -1  # and which pair and block those and the first `carries` are of.
 
 
 def new_counting(block_words: int, n_offsets: int) -> Counting:
     offset_bits = 16 if block_words <= 2**16 else 32
-    carries = aligned((block_words // GROUP + 2 * PLANE_WORDS,), np.int64)
-    return Counting(np.empty(n_offsets * offset_bits // 64 + 1, np.int64), offset_bits, carries)
+    offsets = np.empty(n_offsets * offset_bits // 64 + 1, np.int64)
+    scratch = aligned((2 * block_words // GROUP + 8 * PLANE_WORDS,), np.int64)
+    return Counting(offsets, offset_bits, scratch[4 * PLANE_WORDS :], scratch[: 4 * PLANE_WORDS])
 
 
 @helper
@@ -64,16 +68,40 @@ def _add_eight(chosen: _Group, first: int, ones: Any, twos: Any, fours: Any) -> 
 
 
 @helper
-def _add_groups(counting: Counting, block: Array, size: int, start: int, groups: int) -> Any:
-    """The four lowest digits. What each group carries beyond them goes to `carries`."""
-    ones = twos = fours = eights = filled(0)
+def _add_sized(chosen: _Group, groups: int, digits: Any, carries: Array) -> Any:
+    (block, offsets, size, start), (ones, twos, fours, eights) = chosen, digits
     for number in range(groups):
-        chosen = block, counting.offsets, size, start + number
+        chosen = block, offsets, size, start + number
         a, ones, twos, fours = _add_eight(chosen, 0, ones, twos, fours)
         b, ones, twos, fours = _add_eight(chosen, 8, ones, twos, fours)
         sixteens, eights = full_add(a, b, eights)
-        store(counting.carries, number * PLANE_WORDS, sixteens)
+        store(carries, number * PLANE_WORDS, sixteens)
     return ones, twos, fours, eights
+
+
+@helper
+def _add_groups(
+    counting: Counting, block: Array, start: int, groups: int, digits: Any, carries: Array
+) -> Any:
+    """Add to the four lowest `digits`. What each group carries beyond them goes to `carries`."""
+    if counting.offset_bits == 16:  # Apart, so that the shifts are constants.
+        return _add_sized((block, counting.offsets, 16, start), groups, digits, carries)
+    return _add_sized((block, counting.offsets, 32, start), groups, digits, carries)
+
+
+@helper
+def _common_digits(counting: Counting, block: Array, state: Any, tag: int) -> Any:
+    """The first query of a pair to need them works them out."""
+    digits, kept = (filled(0), filled(0), filled(0), filled(0)), counting.common
+    if not state.common:
+        return digits
+    if counting.common_tag != tag:
+        counting.common_tag, start = tag, state.common_start
+        digits = _add_groups(counting, block, start, state.common, digits, counting.carries)
+        for place in range(4):
+            store(kept, place * PLANE_WORDS, digits[place])
+    step = PLANE_WORDS
+    return load8(kept, 0), load8(kept, step), load8(kept, 2 * step), load8(kept, 3 * step)
 
 
 @helper
@@ -91,30 +119,32 @@ def _write(digits: Array, place: int, digit: Any, passed: Any, needed: int) -> A
 
 @helper
 def count_shared(
-    counting: Counting, block: Array, start: int, groups: int, needed: int, digits: Array
+    counting: Counting, block: Array, state: Any, tag: int, needed: int, digits: Array
 ) -> tuple[int, Any]:
-    """Write the `digits` of the sum of some `groups` from `start`, of `needed` planes or more.
+    """Write the `digits` for a query of `needed` bits or more. `tag` names its pair and the block.
 
     Return the number of digits, and the plane of the rows whose count is at least `needed`.
     """
-    if counting.offset_bits == 16:  # Apart, so that the shifts are constants.
-        ones, twos, fours, eights = _add_groups(counting, block, 16, start, groups)
-    else:
-        ones, twos, fours, eights = _add_groups(counting, block, 32, start, groups)
+    left, carries = (state.size + GROUP - 1) // GROUP, counting.carries
+    common = _common_digits(counting, block, state, tag)
+    own = carries[state.common * PLANE_WORDS :]
+    ones, twos, fours, eights = _add_groups(
+        counting, block, state.start, left - state.common, common, own
+    )
     passed = _write(digits, 0, ones, filled(-1), needed)
     passed = _write(digits, 1, twos, passed, needed)
     passed = _write(digits, 2, fours, passed, needed)
     passed = _write(digits, 3, eights, passed, needed)
-    places, left, carries = 4, groups, counting.carries
+    places, source, target = 4, 0, (left + 1) * PLANE_WORDS  # The common carries must stay.
     while left:  # Each round sums the carries into one digit, and leaves half as many.
-        store(carries, left * PLANE_WORDS, filled(0))
-        digit, left = load8(carries, 0), left >> 1
+        store(carries, source + left * PLANE_WORDS, filled(0))
+        digit, left = load8(carries, source), left >> 1
         for pair in range(left):
-            at = (2 * pair + 1) * PLANE_WORDS
+            at = source + (2 * pair + 1) * PLANE_WORDS
             carry, digit = full_add(load8(carries, at), load8(carries, at + PLANE_WORDS), digit)
-            store(carries, pair * PLANE_WORDS, carry)
+            store(carries, target + pair * PLANE_WORDS, carry)
         passed = _write(digits, places, digit, passed, needed)
-        places += 1
+        places, source = places + 1, target
     return places, passed
 
 

@@ -30,9 +30,18 @@ from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.lanes import bit_count, bits, lowest_bit
 from fastknn.runtime.simd.memory import item, line_of, load8, on_stack, prefetch, put, store
 
-# A query's number and size, its first group of offsets, and how many planes and about how many rows
-# wait to be offered.
-QUERY_STATE = np.dtype([(name, "i8") for name in ("query", "size", "start", "planes", "rows")])
+QUERY_STATE = np.dtype(
+    [
+        ("query", "i8"),
+        ("size", "i8"),
+        ("common", "i8"),  # So many groups of offsets are the same for a pair of lines,
+        ("common_start", "i8"),  # and begin here.
+        ("start", "i8"),  # The first of its other groups.
+        ("planes", "i8"),  # How many wait to be offered,
+        ("rows", "i8"),  # with about so many rows.
+    ]
+)
+_FEWEST_COMMON = 4  # Fewer groups do not repay a loop of their own.
 _IDS_AT_ONCE = 256
 _AHEAD = 8  # So many planes of the next slab are fetched during each query's turn.
 # Over twice what float64 can lose, for each bit of the two sizes, in solving for the shared bits.
@@ -84,22 +93,49 @@ def _needed(scan: Scan, line: int, block: int, part: int) -> int:
     return shared_bits_needed(scan.is_jaccard, scan.n_bits, sizes, found.limit, ties_lose)
 
 
+@helper
+def _common_groups(ours: Array, theirs: Array, flips: Array) -> int:
+    count = 0
+    for j in range(len(flips)):
+        count += bit_count((item(ours, j) ^ item(flips, j)) & (item(theirs, j) ^ item(flips, j)))
+    return count // GROUP if count >= _FEWEST_COMMON * GROUP else 0
+
+
+@helper
+def _list_bits(scan: Scan, ours: Array, theirs: Array, common: int, own: bool, end: int) -> int:
+    """List the first `common` bits that two queries have both set, or else our `own` others."""
+    flips, counting = scan.planes.flips, scan.counting
+    for j in range(len(flips)):
+        word = item(ours, j) ^ item(flips, j)
+        both = word & (item(theirs, j) ^ item(flips, j)) if common else 0
+        while bit_count(both) > common:
+            both &= both - 1
+        word, common = word ^ both if own else both, common - bit_count(both)
+        while word:
+            write_offset(counting, end, (64 * j + lowest_bit(word)) * PLANE_WORDS)
+            word, end = word & (word - 1), end + 1
+    while end % GROUP:
+        write_offset(counting, end, len(flips) * BLOCK_ROWS)
+        end += 1
+    return end
+
+
 @kernel
 def begin_queries(scan: Scan, words: Array, sizes: Array, order: Array) -> None:
     """Give each query a line, in `order`, and list the set bits of its int64 `words`."""
-    flips, counting, end = scan.planes.flips, scan.counting, 0
-    for line in range(len(scan.states)):
-        state = scan.states[line]
+    flips, lines, end = scan.planes.flips, len(scan.states), 0
+    scan.counting.common_tag = -1
+    for line in range(lines):
+        state, partner = scan.states[line], min(line ^ 1, lines - 1)
         state.query, state.size = item(order, line), item(sizes, item(order, line))
+        ours = line_of(words, state.query, len(flips))
+        theirs = line_of(words, item(order, partner), len(flips))
+        state.common = _common_groups(ours, theirs, flips) if partner != line else 0
+        state.common_start = scan.states[partner].common_start if partner < line else end // GROUP
+        if partner > line:
+            end = _list_bits(scan, ours, theirs, GROUP * state.common, False, end)
         state.start, state.planes, state.rows = end // GROUP, 0, 0
-        for j in range(len(flips)):
-            word = item(words, state.query * len(flips) + j) ^ item(flips, j)
-            while word:
-                write_offset(counting, end, (64 * j + lowest_bit(word)) * PLANE_WORDS)
-                word, end = word & (word - 1), end + 1
-        while end % GROUP:
-            write_offset(counting, end, len(flips) * BLOCK_ROWS)
-            end += 1
+        end = _list_bits(scan, ours, theirs, GROUP * state.common, True, end)
         begin(scan.collector, line, state.query, 0.0)
 
 
@@ -165,11 +201,11 @@ def _thin_out(scan: Scan, line: int, block: int, passed: Any, digits: Array, pla
 @helper
 def _scan_block(scan: Scan, line: int, block: int, digits: Array) -> None:
     planes, state, k = scan.planes, scan.states[line], scan.collector.k
-    needed, groups = _needed(scan, line, block, 0), (state.size + GROUP - 1) // GROUP
+    needed, tag = _needed(scan, line, block, 0), block * len(scan.states) + (line >> 1)
     if needed > min(state.size, item(planes.sizes, block * (PARTS + 1) + PARTS)):
         return
     words = line_of(planes.words, block, planes.words.shape[1])
-    places, passed = count_shared(scan.counting, words, state.start, groups, needed, digits)
+    places, passed = count_shared(scan.counting, words, state, tag, needed, digits)
     if bits(passed != 0) == 0xFF and population(passed) > 2 * k + 8:
         passed = _thin_out(scan, line, block, passed, digits, places)
     _hold(scan, line, block, passed)

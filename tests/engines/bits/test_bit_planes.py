@@ -84,8 +84,8 @@ def test_wide_packed_rows_after_saving(metric, n_bits, tmp_path):
 
 def test_a_search_resumes_wherever_it_stopped(monkeypatch):
     monkeypatch.setattr(engine, "TASK_WORK", 1)
-    X, Q = np.split(BITS["even"](np.random.default_rng(0), 3010, 200), [3000])
-    assert_exact(Index(X, "hamming"), oracle.all_distances(X, Q, "hamming"), Q, 5, 0.42)
+    X, Q = np.split(BITS["even"](np.random.default_rng(0), 3011, 600), [3000])
+    assert_exact(Index(X, "hamming"), oracle.all_distances(X, Q, "hamming"), Q, 5, 0.45)
 
 
 @kernel

@@ -73,12 +73,12 @@ def graph(contender, split):
 
     neighbours(split.X[:5000])  # pynndescent compiles its kernels in each process.
     result, answer = measure_call(lambda: neighbours(split.X))
-    if contender.ours:
-        oracle.check_nearest(split, answer, strict=True)
     truth = cdist(split.X[:GRAPH_CHECKED], split.X)
     found = np.take_along_axis(truth, answer[1][:GRAPH_CHECKED], axis=1)
-    kth = np.partition(truth, GRAPH_K - 1)[:, GRAPH_K - 1, None]
-    return result | {"recall": np.mean(found <= kth * (1 + 1e-9))}
+    nearest = np.sort(np.partition(truth, GRAPH_K)[:, :GRAPH_K])
+    if contender.ours:
+        oracle.check_close(found, nearest, strict=True)
+    return result | {"recall": np.mean(found <= nearest[:, -1:] * (1 + 1e-9))}
 
 
 def _as_euclidean(split, radius):

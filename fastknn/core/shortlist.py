@@ -13,6 +13,7 @@ from fastknn.runtime.simd.vector import convert, minimum, where
 
 SPARE = 32  # Entries past the end of a run that may be read or overwritten.
 NO_LIMIT = float(np.finfo(np.float32).max)  # Above every real value, below the infinite padding.
+_FEW = 7  # Up to this k, 16 lanes bound as closely as 32.
 
 
 class Shortlist(Record):
@@ -50,12 +51,14 @@ def kth_bound(values: Array, start: int, stop: int, k: int) -> float:
 
     Sixteen of the values are ranked at once, so the bound overshoots by about a sixteenth of them.
     """
-    if k <= 12 and stop - start >= 64:  # The least value of each lane is a far better sample.
-        least = load16(values, start)
-        for at in range(start + 16, stop - 15, 16):
-            least = minimum(least, load16(values, at))
-        store(values, stop, least)
-        start, stop = stop, stop + 16
+    # The least value of each lane is a far better sample, while there are more lanes than k.
+    if k <= 24 and stop - start >= max(64, 5 * k):
+        even, odd = load16(values, start), load16(values, start + 16)
+        for at in range(start + 32, stop - 15, 16):
+            even, odd = odd, minimum(even, load16(values, at))
+        store(values, stop, even if k > _FEW else minimum(even, odd))
+        store(values, stop + 16, odd)
+        start, stop = stop, stop + (32 if k > _FEW else 16)
     pivots = sample16(values, start, stop - start)
     above = convert(zeros16(), np.int32)
     for at in range(start, stop):

@@ -92,6 +92,8 @@ def measure_sparse_sizes(
 def count_words(piece: Piece, table: Array, counts: Array, blocks: Array, position: int) -> int:
     """Count on from a position, and return the one reached. `blocks` has each slot's last."""
     columns, end, done = piece.columns, piece.end, 0
+    if position == piece.first:
+        counts[:], blocks[:] = 0, -1
     while position < end and done < piece.budget:
         _fetch_ahead(piece, position, columns)
         (start, stop), block = _stored(piece, position), position // BLOCK
@@ -114,14 +116,21 @@ class Cursors(Record):
 
 
 @helper
-def _close_runs(cursors: Cursors, words: Array, block: int) -> None:
+def _close_runs(cursors: Cursors, n_open: int, words: Array, block: int) -> None:
     """Write the headers of a block, and leave room for the next ones."""
-    for at in range(cursors.n_open):
+    for at in range(n_open):
         slot, first = item(cursors.open_slots, at), item(cursors.open_ends, at) >> 1
         end = item(cursors.ends, slot) >> 1
         put(words, first - 1, block << COUNT_BITS | end - first)
         put(cursors.ends, slot, 2 * (end + 1))
-    cursors.n_open = 0
+
+
+@helper
+def _start_cursors(ends: Array, starts: Array) -> None:
+    """`ends` come as the numbers of words that earlier pieces have in each list."""
+    for slot in range(len(ends)):
+        start = item(starts, slot)
+        put(ends, slot, start if start < 0 else 2 * (start + item(ends, slot) + 1))
 
 
 @kernel
@@ -131,13 +140,14 @@ def write_postings(
     """Write on from a position, and return the one reached. `sizes` go by position."""
     kind, table, words, dense = postings.kind, postings.columns, postings.words, postings.dense
     ends, open_slots, open_ends = cursors.ends, cursors.open_slots, cursors.open_ends
-    columns, block, done = piece.columns, position // BLOCK, 0
-    largest = size_range(postings, block * BLOCK, BLOCK)[1]
-    last, n_open = min(piece.end, (block + 1) * BLOCK), cursors.n_open
-    while position < last and done < piece.budget:
+    columns, n_open, done = piece.columns, cursors.n_open, 0
+    if position == piece.first:
+        _start_cursors(ends, postings.starts)
+    while position < piece.end and done < piece.budget:
         _fetch_ahead(piece, position, columns)
         _fetch_ahead(piece, position, values)
-        start, stop = _stored(piece, position)
+        (start, stop), block = _stored(piece, position), position // BLOCK
+        largest = size_range(postings, block * BLOCK, BLOCK)[1]
         scale = code_scale(kind, item(sizes, position), largest)
         for at in range(start, stop):
             slot = slot_of(table, item(columns, at))
@@ -152,9 +162,10 @@ def write_postings(
             put(words, end >> 1, code << 16 | position % BLOCK)
             prefetch(words, (end >> 1) + _SPARE_WORDS)
         position, done = position + 1, done + stop - start
+        if position % BLOCK == 0 or position == piece.end:
+            _close_runs(cursors, n_open, words, block)
+            n_open = 0
     cursors.n_open = n_open
-    if position == last:
-        _close_runs(cursors, words, block)
     return position
 
 
@@ -235,12 +246,12 @@ def build_postings(rows: SparseRows, kind: int, n_jobs: int | None) -> Postings:
     pieces = _pieces(rows, ids, threads)
     counts = np.empty((len(pieces) + 1, slots), np.int64)  # In the end, of all earlier pieces.
     counts[0] = 0
+    # Taken at once, since threads that take and free memory hold the GIL.
+    spare_slots = np.empty((len(pieces), slots + 1), np.int32)
+    spare_ends = np.empty(spare_slots.shape, np.int64)
 
     def count(number: int) -> None:
-        counts[number + 1] = 0
-        _finish(
-            count_words, pieces[number], table, counts[number + 1], np.full(slots, -1, np.int32)
-        )
+        _finish(count_words, pieces[number], table, counts[number + 1], spare_slots[number])
 
     def add_up(span: slice) -> None:
         np.add.accumulate(counts[:, span], out=counts[:, span])
@@ -262,11 +273,11 @@ def build_postings(rows: SparseRows, kind: int, n_jobs: int | None) -> Postings:
         words=words,
         dense=dense,
     )
+    cursors = [Cursors(*lines) for lines in zip(counts[:-1], spare_slots, spare_ends, strict=True)]
+    values = frozen(rows.values)
 
     def write(number: int) -> None:
-        ends = np.where(starts < 0, starts, 2 * (starts + counts[number] + 1))
-        cursors = Cursors(ends, np.empty(slots + 1, np.int32), np.empty(slots + 1, np.int64))
-        _finish(write_postings, pieces[number], postings, frozen(rows.values), sizes, cursors)
+        _finish(write_postings, pieces[number], postings, values, sizes, cursors[number])
 
     run(write, range(len(pieces)), threads)
     return postings

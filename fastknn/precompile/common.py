@@ -112,12 +112,9 @@ def pca_prefix(far_group: bool) -> None:
     index.query(X[:10], 5, n_probe=2)
 
 
-@common(metric=ONE_METRIC_A_NORM, long_column=[False, True])
-def all_rows_against_themselves(metric: str, long_column: bool) -> None:
-    """Bytes would blur the other columns beside a long one."""
-    X = _rows(14_000, 128, top=3)
-    X[:, 0] += np.arange(len(X)) % 2 * 2500 * long_column
-    Index(X, metric, algorithm="brute").query(None, 1)
+@common()
+def all_rows_against_themselves() -> None:
+    Index(_rows(14_000, 128), algorithm="brute").query(None, 1)
 
 
 @common(metric=ONE_METRIC_A_NORM)

@@ -24,6 +24,8 @@ from fastknn.engines.ivf.refine_codes import LARGEST_ROW_CODE, largest_query_cod
 from fastknn.engines.ivf.routing import euclidean_unit
 from fastknn.engines.ivf.workspace import ScanWorkspace, block_cycles, largest_scan_batch
 from fastknn.runtime.arrays import Array, aligned, padded
+from fastknn.runtime.jit import kernel
+from fastknn.runtime.simd.memory import item, prefetch, put
 from fastknn.runtime.simd.vector import TILE_ROWS
 from fastknn.runtime.threads import TASK_WORK, checkpoint, run_spans, thread_count
 
@@ -51,6 +53,16 @@ def repays_joining(cells: Cells, source: Source, k: int) -> bool:
         and 32 * cells.n_cells**2 <= _FREE_BYTES  # For the order of the meetings.
         and count * k < 2**28  # Findings are numbered in 32 bits.
     )
+
+
+@kernel
+def put_lines(lines: Array, numbers: Array, out: Array) -> None:
+    """`out[numbers] = lines`, for which NumPy would hold the GIL."""
+    width = out.shape[1]
+    for line in range(len(numbers)):
+        prefetch(out, item(numbers, min(line + 8, len(numbers) - 1)) * width)
+        for j in range(width):
+            put(out, item(numbers, line) * width + j, item(lines, line * width + j))
 
 
 class HomeWorkspace(ScanWorkspace):
@@ -100,7 +112,8 @@ class SelfJoin:
         collector.k, collector.distances, collector.rows = self._k, distances, rows
 
     def _keep(self, collector: Collector, ids: Array) -> None:
-        self._distances[ids], self._rows[ids] = collector.distances, collector.rows
+        put_lines(collector.distances.view(np.int64), ids, self._distances.view(np.int64))
+        put_lines(collector.rows, ids, self._rows)
 
     def _search_homes(self, leave_out: bool) -> None:
         cells, inboxes, k = self._cells, self._inboxes, self._k

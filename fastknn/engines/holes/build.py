@@ -79,11 +79,8 @@ def fill_blocks(
         for first in range(item(ends, run), stop, BLOCK):
             for place in range(BLOCK):
                 # The last row is repeated to fill the block, which widens no box.
-                row, is_real, filled = (
-                    item(order, min(first + place, stop - 1)),
-                    first + place < stop,
-                    0,
-                )
+                row = item(order, min(first + place, stop - 1))
+                is_real, filled = first + place < stop, 0
                 for j in range(width):
                     value = item(points, row * width + j)
                     put(values, (block * width + j) * BLOCK + place, value)

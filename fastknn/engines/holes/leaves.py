@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastknn.core.duplicates import mixed
 from fastknn.engines.holes.cuts import BLOCK, Cuts, cut_into_blocks, height_over, middle_of
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper, kernel
@@ -18,7 +19,6 @@ from fastknn.runtime.simd.memory import item, line_of, put
 from fastknn.runtime.sorting import sort_by_keys
 from fastknn.runtime.threads import run_spans
 
-_MIX, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _LEAST_PATTERN_SAMPLE, _LEAST_SIGHTINGS = 2**15, 4
 _LEAVES = 64  # About so many, if each then has from
 _FEWEST_BLOCKS, _MOST_BLOCKS = 32, 256
@@ -46,8 +46,7 @@ def hash_patterns(points: Array, patterns: Array) -> None:
             holes = 0
             for j in range(first, min(first + 32, width)):
                 holes |= math.isnan(item(points, row * width + j)) << (j - first)
-            code = (code ^ np.uint64(holes)) * _MIX
-            code ^= code >> _HALF
+            code = mixed(code, holes)
         put(patterns, row, code)
 
 
@@ -92,10 +91,8 @@ def _one_of_each(stride: int, count: int) -> Array:
 def _common_patterns(patterns: Array) -> Array:
     """Those that fill a block, judging by a sample."""
     stride = min(1 + len(patterns) // _LEAST_PATTERN_SAMPLE, BLOCK // _LEAST_SIGHTINGS)
-    sample, others = (
-        np.sort(patterns.take(_one_of_each(stride, len(patterns)))),
-        BLOCK // stride - 1,
-    )
+    sample = np.sort(patterns.take(_one_of_each(stride, len(patterns))))
+    others = BLOCK // stride - 1
     repeated = sample[others:][sample[others:] == sample[:-others]]
     return repeated[np.append(True, repeated[1:] != repeated[:-1])[: len(repeated)]]
 

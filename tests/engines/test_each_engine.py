@@ -23,7 +23,9 @@ def assert_exact(index, X, Q, metric="euclidean"):
 @pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])
 def test_trees(algorithm):
     Q, X = np.split(normal(5), [40])
-    assert_exact(Index(X, algorithm=algorithm), X, Q)
+    index = Index(X, algorithm=algorithm)
+    assert_exact(index, X, Q)
+    oracle.assert_nearest(index.query(Q, 50), X, Q)  # More than one vector of nearest rows.
 
 
 @pytest.mark.parametrize(("algorithm", "width"), [("kmeans", 45), ("brute", 45), ("brute", 300)])

@@ -123,7 +123,9 @@ def assign_rows(
             put(labels, row, label)
             put(squares, row, least)
             put(table, (row - start) * table.shape[1] + label, np.inf)  # Only its rivals stay.
-        for row in range(start, stop if centres.settles else start):
+        if not centres.settles:
+            continue
+        for row in range(start, stop):
             label, best = _settled(
                 centres, rows, encoded, row, table, row - start, item(labels, row)
             )

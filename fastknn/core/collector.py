@@ -31,6 +31,9 @@ class Collector(Record):
     """One batch of queries, and where its answers go. Optional arrays are empty when not in use."""
 
     raw_rows: Array2[np.uint8]  # The bytes of each indexed row, or of each sparse value.
+    row_offsets: Array1[np.int64]  # Of sparse rows.
+    row_columns: Array1[np.int32]
+    wide_row: Array1[np.float32]  # Scratch space for a row of float16.
     width: int
     metric_params: Array1[np.float64]
     # Writes the distances from a query to the rows at start:stop of some ids.
@@ -43,11 +46,7 @@ class Collector(Record):
     is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
 
-    row_offsets: Array1[np.int64] = EMPTY  # Of sparse rows.
-    row_columns: Array1[np.int32] = EMPTY
-    wide_row: Array1[np.float32] = EMPTY  # Scratch space for a row of float16.
-
-    # The queries, in the form of the rows: dense, or sparse, or bits.
+    # What has a default belongs to one call. First the queries, in the form of the rows.
     queries: Array2[np.float64] = EMPTY
     query_offsets: Array1[np.int64] = EMPTY
     query_columns: Array1[np.int32] = EMPTY
@@ -93,7 +92,7 @@ def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -
 
 @helper
 def finish(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
-    """Make a last offer, and deliver the answer."""
+    """Make a last `offer`, and deliver the answer."""
     collector.collect(collector, line, query, ids, count, True)
 
 
@@ -320,9 +319,8 @@ def collect_rows(
         return
     if is_last:
         _report(collector, line, query)
-        return
     # Selecting costs about k, so a long list waits until enough has been added.
-    if state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
+    elif state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
         keep_nearest(lists, line, k, False)
     radius = prune_radius_for(collector.margins, state.limit, state.slack)
     state.prune_radius = min(state.prune_radius, radius)

@@ -41,7 +41,7 @@ def select_nearest(
 ) -> tuple[Array, Array]:
     """The `k` smallest of each line by (distance, row), in order. NaN sorts last.
 
-    `rows` has the shape of `distances`; None stands for the column numbers.
+    `rows` has the shape of `distances`; none may be negative. None stands for the column numbers.
     """
     count, width = distances.shape
     k = min(k, width)

@@ -43,6 +43,11 @@ _PREFETCHED_BYTES = 8192
 _MOST_GROWTH = 12
 _SPARSE_ROW_BYTES = 24  # What any sparse row costs, on top of its values.
 _SPARSE_VALUE_CYCLES = 10
+_UNUSED_ROW_FIELDS: dict[str, Any] = {
+    "row_offsets": np.empty(0, np.int64),
+    "row_columns": np.empty(0, np.int32),
+    "wide_row": np.empty(0, np.float32),
+}
 
 
 @dataclass
@@ -76,7 +81,7 @@ class Source:
     def collector(self, margins: Margins, lines: int, most_k: int) -> Collector:
         """For an engine with these `margins`, and with so many `lines` of queries in flight."""
         return Collector(
-            **self._row_fields(),
+            **(_UNUSED_ROW_FIELDS | self._row_fields()),
             width=self.rows.shape[1],
             metric_params=self.metric.formula_params,
             next_copy=self.next_copy,

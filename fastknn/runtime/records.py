@@ -169,6 +169,11 @@ class Record(_Struct, metaclass=_RecordClass):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"
 
+    def reset(self) -> None:
+        """Give each field that has a default that value again."""
+        for name, default in self._defaults.items():
+            setattr(self, name, default)
+
     def _replace(self, **changes: Any) -> Self:
         return type(self)(*self, **changes)
 

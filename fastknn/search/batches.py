@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from fastknn.search.request import Answer, Request
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
-# The fields of a collector that a plain query does not set, and those that hold a radius's log.
-_SETTINGS = ["own", "alive", "row_keys", "relation", "radii", "goal", "copy_counts"]
-_SETTINGS += ["distances", "rows", "owners", "counts"]
 
-_Kept = tuple[Workspace, int, int]  # With its number of queries, and its largest k.
+
+class _Kept(NamedTuple):
+    workspace: Workspace
+    n_queries: int
+    most_k: int
 
 
 class BatchRunner:
@@ -79,16 +80,16 @@ class BatchRunner:
         """A log of `size` entries for some queries. One of none only counts."""
         log = new_log(np.ascontiguousarray(radii[chosen]), size)
         kept, request = self._workspace(len(log.radii), _LEAST_K), request.part(chosen)
-        collector = kept[0].collector
+        collector = kept.workspace.collector
         self.source.load(collector, request.queries, request.name)
         _restrict(collector, request)
         if copies is not None:
             collector.copy_counts = copies
-        collector.goal, collector.k, collector.total = WITHIN if size else COUNT, ANY_COUNT, 0
+        collector.goal, collector.k = WITHIN if size else COUNT, ANY_COUNT
         collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
             log
         )
-        kept[0].search()
+        kept.workspace.search()
         self._keep(kept, True)
         return log
 
@@ -111,34 +112,30 @@ class BatchRunner:
         self, request: Request, k: int, distances: Array, rows: Array, made: _Kept | None = None
     ) -> int:
         kept = made or self._workspace(len(rows), k)
-        collector = kept[0].collector
+        collector = kept.workspace.collector
         self.source.load(collector, request.queries, request.name)
         collector.k, collector.distances, collector.rows = k, distances, rows
         is_restricted = _restrict(collector, request)
-        cycles = kept[0].search()
+        cycles = kept.workspace.search()
         self._keep(kept, is_restricted)
         return cycles
 
     def _workspace(self, count: int, k: int) -> _Kept:
         try:
-            if (
-                count <= _MOST_KEPT_QUERIES
-                and (kept := self._idle.pop())[1] == count
-                and kept[2] >= k
-            ):
-                return kept
+            kept = self._idle.pop() if count <= _MOST_KEPT_QUERIES else None
         except IndexError:
-            pass
+            kept = None
+        if kept and kept.n_queries == count and kept.most_k >= k:
+            return kept
         most_k = k if count > _MOST_KEPT_QUERIES else max(k, _LEAST_K)
-        return self.engine.workspace(self.source, count, most_k), count, most_k
+        return _Kept(self.engine.workspace(self.source, count, most_k), count, most_k)
 
     def _keep(self, kept: _Kept, is_changed: bool) -> None:
         """Keep a small workspace, ready for plain queries."""
         workspace, count, most_k = kept
         if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
             if is_changed:
-                for name in _SETTINGS:
-                    setattr(workspace.collector, name, Collector._defaults[name])
+                workspace.collector.reset()
             self._idle.append(kept)
 
 

@@ -6,7 +6,8 @@ import pytest
 from forced import HARD_DATA, INT8_CODECS, searcher
 from numpy.testing import assert_array_equal
 
-from fastknn import Index
+from fastknn import Index, Other, Same
+from fastknn.engines.tree import engine
 from fastknn.search.request import Request
 
 
@@ -66,6 +67,38 @@ def test_the_fine_tree_gives_the_same_bits(kind, metric):
         or kind in ("ties", "signs", "constant")
         or metric == "cosine"
     )
+
+
+@pytest.mark.parametrize("kind", ["count", "mask", "removed", "Same", "Other"])
+def test_counts_and_selections_move_to_a_fine_tree_too(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, groups = rng.random((20_000, 2)), rng.integers(4, size=20_000) * 2
+    X[:8000] += 1e9
+    index, Q, answered = Index(X), X[:2000] + 1e-4, []
+    finely = engine.answer_finely
+    monkeypatch.setattr(engine, "answer_finely", lambda *a: (answered.extend(a[-1]), finely(*a)))
+    table = oracle.all_distances(X, Q[:30])
+    if kind == "count":
+        assert_array_equal(index.count_radius(Q, 0.02)[:30], (table <= 0.02).sum(axis=1))
+    else:
+        among, is_eligible = {
+            "mask": (groups > 0, groups > 0),
+            "removed": (None, np.arange(len(X)) >= 10),
+            "Same": (Same(groups, groups[:2000]), groups == groups[:30, None]),
+            "Other": (Other(groups, groups[:2000]), groups != groups[:30, None]),
+        }[kind]
+        index.remove(range(10 * (kind == "removed")))
+        expected = np.argsort(np.where(is_eligible, table, np.inf), kind="stable")[:, :5]
+        assert_array_equal(index.query(Q, 5, among=among)[1][:30], expected)
+    assert len(answered) > len(Q) / 2
+
+
+def test_one_hot_rows_make_no_deep_tree():
+    rng = np.random.default_rng(0)
+    X = np.eye(400)[rng.integers(400, size=1600)] * rng.uniform(1, 2, (1600, 1))
+    search = searcher("kd_tree", X)
+    assert search.structure.engine.tree.depth < 25
+    oracle.assert_nearest(search.nearest(Request(X[:20], 1), 5), X, X[:20])
 
 
 def test_a_few_blurred_queries_are_answered_without_a_second_tree():

@@ -154,10 +154,10 @@ def measure_rests(
 ) -> None:
     """The squares of the columns past the `clustered`: for a bound, and for an estimate."""
     for point in range(len(bound)):
-        head = point_power(_L2, prefixes, point, 0, clustered)
+        leading = point_power(_L2, prefixes, point, 0, clustered)
         middle = point_power(_L2, prefixes, point, clustered, estimated)
         put(bound, point, middle + point_power(_L2, prefixes, point, estimated, prefixes.shape[1]))
-        unread = max(item(lengths, point) ** 2 - head - middle, 0)
+        unread = max(item(lengths, point) ** 2 - leading - middle, 0)
         put(estimate, point, middle + _REST_SHARE * unread)
 
 

@@ -18,6 +18,9 @@ from fastknn.runtime.spans import cut_evenly
 from fastknn.runtime.threads import divide, run, run_spans
 
 _NODE_RUNS = 3 * FAN_OUT
+_MOST_UNEVEN_LEVELS = (
+    16  # Below these, runs are halved: on one-hot rows, a cut takes off only a few.
+)
 _PIECES = 2  # Tasks for each thread: subtrees are unequal, and none should wait long for the last.
 
 
@@ -29,13 +32,13 @@ class Subtrees(Record):
     back: Array2[np.float32]  # For one subtree, from its first point.
     normal: Array1[np.float32]  # Scratch space.
     runs: Array2[np.int32]  # For each node.
-    children: Array3[np.int32]  # (node, FAN_OUT, 3): a first point, a count, and a node or 0.
+    children: Array3[np.int32]  # (node, FAN_OUT, 3): like runs, but the last is a node or 0.
     n_nodes: Counter = 0
     depth: Counter = 0
 
 
 @helper
-def _split_node(shape: Shape, subtrees: Subtrees, node: int, base: int) -> None:
+def _split_node(shape: Shape, subtrees: Subtrees, node: int, base: int, depth: int) -> None:
     """Cut its longest run until it has `FAN_OUT` children. The long ones become nodes."""
     front, back, normal = subtrees.front, subtrees.back, subtrees.normal
     runs = on_stack(np.int32, _NODE_RUNS)
@@ -51,7 +54,7 @@ def _split_node(shape: Shape, subtrees: Subtrees, node: int, base: int) -> None:
         at, to = (start - base, start) if in_back else (start, start - base)
         low, high, offset = shape.choose_plane(source, at, count, normal)
         below = cut_run(source, at, target, to, count, (normal, low, high, offset))
-        below = below if 0 < below < count else count // 2
+        below = below if 0 < below < count and depth <= _MOST_UNEVEN_LEVELS else count // 2
         set_run(runs, old, start, below, 1 - in_back)
         set_run(runs, new, start + below, count - below, 1 - in_back)
     for child in range(FAN_OUT):
@@ -79,7 +82,7 @@ def grow_subtrees(
         while node < subtrees.n_nodes:
             level, node, depth = range(node, subtrees.n_nodes), subtrees.n_nodes, depth + 1
             for each in level:
-                _split_node(shape, subtrees, each, base)
+                _split_node(shape, subtrees, each, base, depth)
         subtrees.depth = max(subtrees.depth, depth)
 
 
@@ -109,12 +112,14 @@ def build_tree(rows: Array, space: Space, shape: Shape, n_jobs: int | None) -> T
     sizes, n_top = chunks.runs[:, :, 1].sum(axis=0), (parts - 1) // (FAN_OUT - 1)
     front = new_columns(len(rows), space.width)
     tree, roots = _grow(space, shape, front, chunks, sizes, n_top, n_jobs)
-    if n_top > 1:  # The root's children come before the parts.
-        sizes = np.concatenate([sizes.reshape(FAN_OUT, -1).sum(axis=1), sizes])
-    starts = (np.cumsum(sizes) - sizes) % len(rows)
-    children = np.column_stack([starts, sizes, np.r_[1:n_top, roots]]).astype(np.int32)
-    enter_nodes(shape, _norm(space, shape), tree, 0, children.reshape(n_top, FAN_OUT, 3))
-    return tree._replace(depth=tree.depth + 2)
+    # The levels of the top: the root's children, and then the parts if those are not.
+    levels = [sizes.reshape(FAN_OUT, -1).sum(axis=1), sizes][: 1 + (n_top > 1)]
+    starts, sizes = np.hstack([np.cumsum(level) - level for level in levels]), np.hstack(levels)
+    children = np.column_stack([starts, sizes, np.hstack([np.arange(1, n_top), roots])])
+    enter_nodes(
+        shape, _norm(space, shape), tree, 0, children.astype(np.int32).reshape(n_top, FAN_OUT, 3)
+    )
+    return tree._replace(depth=tree.depth + len(levels))
 
 
 def build_forest(

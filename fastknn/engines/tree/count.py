@@ -11,7 +11,7 @@ from fastknn.core.shortlist import NO_LIMIT, keep_between
 from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
 from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.engines.tree.walk import Walk, embed_query
+from fastknn.engines.tree.walk import Walk, defers, embed_query
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_sum, lowest_bit
@@ -49,9 +49,8 @@ def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) ->
         node: Any = np.int64(item(stack, waiting))
         whole = shape.powers_to_farthest(norm, tree.bounds, node, point) <= inner
         within += lane_sum(where(whole, load8(tree.sizes, node * FAN_OUT), 0))
-        partly = bits(shape.powers_to_children(norm, tree.bounds, node, point) <= outer) & ~bits(
-            whole
-        )
+        near = shape.powers_to_children(norm, tree.bounds, node, point) <= outer
+        partly = bits(near) & ~bits(whole)
         work += 4 * FAN_OUT
         while partly:
             first, size = child_of(tree, node * FAN_OUT + lowest_bit(partly))
@@ -67,6 +66,8 @@ def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) ->
             doubtful = keep_between(shortlist, doubtful, end, inner, outer, doubtful)
             within, work = within + end - doubtful, work + size
             if doubtful > LEAF_SIZE:
+                if defers(norm, walk, 0, query, first, size):
+                    return work
                 offer(collector, 0, query, shortlist.ids, doubtful)
                 work, doubtful = work + 32 * doubtful, 0
     finish(collector, 0, query, shortlist.ids, doubtful)

@@ -46,7 +46,9 @@ def plan_tree(shape: Shape, task: BuildTask, survey: Survey, to_beat: float) -> 
         return TreeEngine(task.space, shape, build_tree(task.rows, task.space, shape, task.n_jobs))
 
     building = Work(tree_builds=1, cut_values=count * (width + 1) * cuts)
-    querying = Work(tree_queries=1, leaf_rows=seen, leaf_values=seen * width)
+    querying = Work(
+        tree_queries=1, leaf_rows=seen, leaf_values=seen * width, measured_values=TYPICAL_K * width
+    )
     return [Plan(shape.algorithm, building, querying, build)]
 
 
@@ -114,7 +116,7 @@ class TreeWorkspace:
             scales=self._space.scales,
             budget=int(TASK_WORK / self._point_cycles / source.metric.slowness),
             order=np.arange(n_queries, dtype=np.int32),
-            deferred=np.empty(0 if len(bounds.least) or len(bounds.roots) else n_queries, np.int32),
+            deferred=np.empty(n_queries, np.int32),
             **line_buffers(tree, lines, most_k),
         )
         self._walk_tree = bind(walk_tree, self._shape, self._norm, self._walk)
@@ -133,18 +135,19 @@ class TreeWorkspace:
         else:
             while self._walk_tree():
                 checkpoint()
-            if walk.n_deferred:
-                self._answer_deferred()
+        if walk.n_deferred:
+            self._answer_deferred()
         return int(walk.work * self._point_cycles)
 
     def _answer_deferred(self) -> None:
         walk, space = self._walk, self._space
         queries, walk.n_deferred = walk.deferred[: walk.n_deferred], 0
-        ids = walk.tree.ids[: walk.tree.sizes[0].sum()]
+        tree, roots = walk.tree, walk.key_bounds.roots
+        own_roots = roots[self.collector.query_keys[queries]] if len(roots) else 0 * queries
         fine_tree = self._source.fallback.repaid(
-            measuring_cycles(len(queries) * len(ids) * _BLURRED_SHARE, space.width),
-            3 * building_cycles(len(ids), space.width),
-            lambda: build_fine_tree(space, self._source.rows, ids),
+            measuring_cycles(tree.sizes[own_roots].sum() * _BLURRED_SHARE, space.width),
+            3 * building_cycles(len(tree.ids), space.width),
+            lambda: build_fine_tree(space, self._source.rows, tree, roots),
         )
         if fine_tree is not None:
             answer_finely(space, fine_tree, walk, queries)

@@ -12,9 +12,9 @@ from fastknn.core.metrics import resolve_metric
 from fastknn.core.norms import Norm, accumulate, to_power
 from fastknn.core.rows import take, widened
 from fastknn.core.space import Space, fit_space
-from fastknn.engines.tree.build import build_tree
+from fastknn.engines.tree.build import build_forest, build_tree
 from fastknn.engines.tree.leaves import point_length
-from fastknn.engines.tree.nodes import INNER, LEAF_SIZE
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, Tree
 from fastknn.engines.tree.shapes import FAN_OUT, Boxes, powers_to_boxes
 from fastknn.engines.tree.walk import Walk
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, Array4
@@ -40,7 +40,8 @@ _LEAF_ROOM = LEAF_SIZE + 8
 
 
 class FineTree(Record):
-    children: Array3[np.int32]  # As in `Tree`.
+    children: Array3[np.int32]  # As in `Tree`,
+    roots: Array1[np.int32]  # and as in `KeyBounds`.
     boxes: Array4[np.float64]
     columns: Array2[np.float64]
     ids: Array1[np.int32]
@@ -87,17 +88,26 @@ def fit_boxes(tree: FineTree) -> None:
             put(boxes, at + FAN_OUT, high)
 
 
-def build_fine_tree(space: Space, rows: Array, ids: Array) -> FineTree:
-    """Over the rows with these `ids`. Any cuts will do, since the boxes are fitted afterwards."""
+def build_fine_tree(space: Space, rows: Array, coarse: Tree, roots: Array) -> FineTree:
+    """Over the rows of a tree, or of a forest with these `roots` for the keys.
+
+    Any cuts will do, since the boxes are fitted afterwards.
+    """
+    distinct, tree_of_key = np.unique(roots if len(roots) else 0, return_inverse=True)
+    sizes = coarse.sizes[distinct].sum(axis=1)
+    ids = coarse.ids[: sizes.sum()]
     points = fine_points(space, take(rows, ids))
     closer = np.column_stack([*map(_without_wide_gaps, points.T)])
-    cuts = build_tree(
-        closer, fit_space(closer, resolve_metric("euclidean", None, space.width)), Boxes(), 1
-    )
+    plain = fit_space(closer, resolve_metric("euclidean", None, space.width))
+    if len(roots):
+        cuts, roots = build_forest(closer, plain, Boxes(), sizes, 1)
+        roots = roots[tree_of_key]
+    else:
+        cuts = build_tree(closer, plain, Boxes(), 1)
     order = cuts.ids[: len(ids) + FAN_OUT]
     columns = np.ascontiguousarray(points.take(order, axis=0).T)
     margins, boxes = space.margins_for(_ROUNDING, underflow=1e-150), np.empty(cuts.bounds.shape)
-    tree = FineTree(cuts.children, boxes, columns, ids[order], cuts.depth, margins)
+    tree = FineTree(cuts.children, roots, boxes, columns, ids[order], cuts.depth, margins)
     fit_boxes(tree)
     return tree
 
@@ -139,8 +149,9 @@ def _search_finely(
     """Answer one query, and return the leaves that it met. `stack` has each depth's bounds."""
     begin(collector, 0, query, point_length(norm, point))
     state, depth, leaves = collector.lists.states[0], 0, 0
-    put(nodes, 0, 0)
-    store(stack, 0, powers_to_boxes(norm, tree.boxes, 0, point))
+    root = item(tree.roots, item(collector.query_keys, query)) if len(tree.roots) else 0
+    put(nodes, 0, root)
+    store(stack, 0, powers_to_boxes(norm, tree.boxes, root, point))
     while depth >= 0:
         powers = load8(stack, depth * FAN_OUT)
         least = lane_min(powers)
@@ -169,13 +180,10 @@ def walk_fine_tree(
     """As `walk_tree`. `points` has a line for each entry of the walk's order."""
     work = 0
     while walk.done < len(walk.order) and work <= walk.budget:
-        query, point = (
-            np.int64(item(walk.order, walk.done)),
-            line_of(points, walk.done, points.shape[1]),
-        )
-        work += (
-            4 * LEAF_SIZE * _search_finely(norm, tree, walk.collector, query, point, stack, nodes)
-        )
+        query = np.int64(item(walk.order, walk.done))
+        point = line_of(points, walk.done, points.shape[1])
+        leaves = _search_finely(norm, tree, walk.collector, query, point, stack, nodes)
+        work += 4 * LEAF_SIZE * leaves
         walk.done += 1
     walk.work += work
     return walk.done < len(walk.order)

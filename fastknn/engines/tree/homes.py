@@ -18,16 +18,16 @@ _L2 = L2()
 @helper
 def _descend(shape: Shape, walk: Walk, n_lines: int, starts: Array) -> None:
     """Take each line's point from the node in `starts` to its nearest leaf, and write its start."""
-    tree, descending = walk.tree, (1 << n_lines) - 1
-    while descending:
-        waiting = descending
+    tree, inner = walk.tree, (1 << n_lines) - 1
+    while inner:
+        waiting = inner
         while waiting:
             line, waiting = lowest_bit(waiting), waiting & (waiting - 1)
             node, point = np.int64(item(starts, line)), line_of(walk.points, line, len(walk.centre))
             child = lane_min(child_codes(shape, _L2, tree, node, point)) & (FAN_OUT - 1)
             start, size = child_of(tree, node * FAN_OUT + child)
             put(starts, line, start)
-            descending ^= np.int64(size != INNER) << line
+            inner ^= np.int64(size != INNER) << line
 
 
 @kernel

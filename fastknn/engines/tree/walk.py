@@ -107,6 +107,7 @@ class Walk(Record):
 
 def line_buffers(tree: Tree, lines: int, most_k: int) -> dict[str, Any]:
     """The fields of a `Walk` that have a part for each line."""
+    # As `_trim` leaves it at most. One more leaf may then come.
     room = max(2 * (most_k + 1) + LEAF_SIZE, _MOST_UNBOUNDED)
     stack, shortlist = _FLOOR + (tree.depth + 1) * FAN_OUT, room + LEAF_SIZE + SPARE
     return {
@@ -246,6 +247,19 @@ def _drop_distant(walk: Walk, line: int) -> int:
 
 
 @helper
+def defers(norm: Norm, walk: Walk, line: int, query: int, start: int, size: int) -> bool:
+    """Give a query up if it may be, and if the leaf that it has come to is blurred for it."""
+    collector, point = walk.collector, line_of(walk.points, line, len(walk.centre))
+    if not (len(walk.deferred) and can_restart(collector, query)):
+        return False
+    if not is_blurred(norm, walk.tree, collector, line, start, size, point):
+        return False
+    put(walk.deferred, walk.n_deferred, query)
+    walk.n_deferred += 1
+    return True
+
+
+@helper
 def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
     """Shorten a shortlist by its own k-th power, or else by measuring it. Return the work."""
     state, collector, start = walk.lines[line], walk.collector, line * walk.shortlist_size
@@ -255,18 +269,13 @@ def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
         _tighten(norm, walk, line, kth_bound(walk.shortlists.values, start, start + count, rank))
         count = _drop_distant(walk, line)
     if count > room:
-        point = line_of(walk.points, line, len(walk.centre))
-        may_defer = len(walk.deferred) > 0 and can_restart(collector, query)
-        if may_defer and is_blurred(
-            norm, walk.tree, collector, line, np.int64(state.start), np.int64(state.size), point
-        ):
-            put(walk.deferred, walk.n_deferred, query)
-            walk.n_deferred += 1
+        if defers(norm, walk, line, query, np.int64(state.start), np.int64(state.size)):
             state.query, state.limit = -1, -1.0
         else:
             offer(collector, line, query, items_from(walk.shortlists.ids, start), count)
             _follow_prune_radius(norm, walk, line)
         state.end, count, work = start, 0, 32 * count
+    # The next trim waits for a quarter more, but no longer than the shortlist has room for.
     state.due = start + min(max(count + count // 4 + 1, least_due), max(room, least_due) + 1)
     return work
 
@@ -279,6 +288,7 @@ def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int
     at_leaves = on_stack(np.int32, MOST_LINES)
     rank = rows_for_bound(collector)
     by_leaf = 0 < rank <= _SORTED and not selects_rows(collector)
+    # A shortlist is first trimmed when that can shorten the limit. Leaves may do so on their own.
     least_due = LEAF_SIZE if by_leaf else rank or min(collector.k // 2, _MOST_UNBOUNDED) + 1
     for line in range(n_lines):
         put(walking, line, line)

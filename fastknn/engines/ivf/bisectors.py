@@ -79,8 +79,8 @@ def find_axis(groups: Groups, one: int, other: int, axis: Array) -> float:
     gap = gap if gap > UNDERFLOW else 0.0
     for j in range(0, width, 8):
         store(axis, j, load8(axis, j) * (1 / gap if gap else 0.0))
-    reach = gap + item(groups.radii, one) + item(groups.radii, other)
-    return gap / 2 - 2 * (width + 8) * ROUNDING * reach
+    extent = gap + item(groups.radii, one) + item(groups.radii, other)
+    return gap / 2 - 2 * (width + 8) * ROUNDING * extent
 
 
 @helper

@@ -35,6 +35,7 @@ _GROWTH = 3  # Of the cells that a row has met, from one wave to the next.
 # A join saves only products. They repay its extra steps if a full scan would take so many cycles,
 _LEAST_CYCLES, _LEAST_CYCLES_A_NEIGHBOUR = 15_000, 1000
 _LEAST_CELL, _LEAST_CELL_A_NEIGHBOUR = 128, 4  # and if a typical cell has so many rows.
+_MOST_CLOSED = 0.5  # Beyond this share of the rows, searching all of them anew is quicker.
 _FREE_BYTES = 2**28  # Scratch space may take this, and twice the rows' size, and the answer's.
 
 
@@ -78,6 +79,10 @@ class HomeWorkspace(ScanWorkspace):
         self._batch.cell_bounds.fill(np.nan)
         self._batch.cell_bounds[self._homes, np.arange(len(self._homes))] = 0
 
+    def mean_checked(self) -> float:
+        """How many rows passed the tile for a query."""
+        return self._batch.checked / len(self._homes)
+
     def points_and_lengths(self) -> tuple[Array, Array]:
         """Of the queries, once they have been searched."""
         return self._batch.points[: len(self._homes)], self._lengths[: len(self._homes)]
@@ -99,6 +104,9 @@ class SelfJoin:
         """As `JoinsItself.self_join`."""
         self._search_homes(leave_out)
         for pairs in _waves(self._cells, self._group_cells):
+            if (self._inboxes.prune_radii == CLOSED).mean() > _MOST_CLOSED:
+                self._inboxes.prune_radii[:] = CLOSED
+                break
             while len(pairs):
                 pairs = self._hold(pairs)
                 self._measure()
@@ -129,8 +137,10 @@ class SelfJoin:
             self._keep(collector, ids)
             self._groups.points[span], inboxes.lengths[span] = workspace.points_and_lengths()
             # A row with too few neighbours at home, or only remote ones, would let all others pass.
+            # Rows that the tile blurs would fill the space that all inboxes share.
             radii = collector.lists.states["prune_radius"][: len(ids)]
             is_open = (collector.rows[:, -1] >= 0) & (radii < CLAMP)
+            is_open &= workspace.mean_checked() < inboxes.room
             inboxes.prune_radii[span] = np.where(is_open, radii, CLOSED)
 
         blocks = len(cells.panel.ids) / cells.n_cells

@@ -74,6 +74,7 @@ def link_buckets(hashes: Array, order: Array, starts: Array, table: Array, links
 def cut_unequal(words: Array, also_zero: Any, start: int, stop: int, links: Array) -> None:
     width = words.shape[1]
     for row in range(start, stop):
+        prefetch(words, max(item(links, min(row + _LEAD, stop - 1)), 0) * width)
         other, equal = max(item(links, row), row), True
         for j in range(width):
             own = _word(words, row * width + j, also_zero)
@@ -142,16 +143,16 @@ def find_duplicates(rows: Array | BitRows, rng: np.random.Generator, n_jobs: int
 
 @kernel
 def strike_copies(links: Array, is_lowest: Array) -> None:
+    """`is_lowest` starts with a place for the links of -1, which spares a branch."""
     for row in range(len(links)):
-        if item(links, row) >= 0:
-            put(is_lowest, item(links, row), 0)
+        put(is_lowest, item(links, row) + 1, 0)
 
 
-def lowest_copies(links: Array, n_jobs: int | None) -> Array:
+def lowest_copies(links: Array) -> Array:
     """One row for each distinct value, in order."""
-    is_lowest = np.ones(len(links), np.uint8)
-    run_spans(lambda span: strike_copies(links[span], is_lowest), len(links), 8, n_jobs)
-    return np.flatnonzero(is_lowest.view(bool)).astype(np.int32)
+    is_lowest = np.ones(len(links) + 1, np.uint8)
+    strike_copies(links, is_lowest)
+    return np.flatnonzero(is_lowest[1:].view(bool)).astype(np.int32)
 
 
 @kernel

@@ -10,13 +10,14 @@ from fastknn.core.csr import gather_runs, set_bits
 from fastknn.runtime.arrays import Array, frozen, padded
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import bits
-from fastknn.runtime.simd.memory import item, load16, put
+from fastknn.runtime.simd.memory import item, load8, load16, load64, prefetch, put, store
 from fastknn.runtime.spans import run_by_offsets
 from fastknn.runtime.threads import Result, divide, run, run_spans
 
 _WORD_BITS = 64
 # Swaps that reverse the bits of each byte of a word.
 _BYTE_MIRROR = (1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)
+_FETCHED_BYTES = 2048  # Ahead of a copy.
 _PIECE_BYTES = 2**22  # Converted at once, so that temporary arrays stay small.
 
 
@@ -168,17 +169,38 @@ def empty_like(rows: Rows, count: int, dtype: Any) -> Rows:
     )
 
 
+@kernel
+def gather_lines(source: Array, ids: Array, target: Array) -> None:
+    """`target[:] = source[ids]`, of bytes. NumPy would wait for each line in turn."""
+    size = source.shape[1]
+    lead = 2 + _FETCHED_BYTES // (size + 64)
+    for line in range(len(ids)):
+        later = item(ids, min(line + lead, len(ids) - 1)) * size
+        for at in range(later, later + min(size, _FETCHED_BYTES), 64):
+            prefetch(source, at)
+        prefetch(source, later + size - 1)
+        start, to = item(ids, line) * size, line * size
+        if size >= 64:
+            for at in range(0, size, 64):
+                store(target, to + min(at, size - 64), load64(source, start + min(at, size - 64)))
+        elif size >= 8:
+            for at in range(0, size, 8):
+                store(target, to + min(at, size - 8), load8(source, start + min(at, size - 8)))
+        else:
+            for at in range(size):
+                put(target, to + at, item(source, start + at))
+
+
 def take(rows: Rows, ids: Array, n_jobs: int | None = 1) -> Rows:
     if isinstance(rows, SparseRows):
         return rows.take(ids, n_jobs)
     if isinstance(rows, BitRows):
         return BitRows(take(rows.words, ids, n_jobs), rows.n_bits)
-    taken = np.empty((len(ids), *rows.shape[1:]), rows.dtype)
-
-    def gather(span: slice) -> None:
-        rows.take(ids[span], 0, taken[span], "clip")  # The default mode writes to a copy first.
-
-    run_spans(gather, len(ids), 30 + rows.strides[0] / 4, n_jobs)
+    rows, ids = frozen(rows), frozen(ids, np.int32)
+    taken = np.empty((len(ids), rows.shape[1]), rows.dtype)
+    source, target = rows.view(np.uint8), taken.view(np.uint8)
+    work = 20 + source.shape[1] / 4
+    run_spans(lambda span: gather_lines(source, ids[span], target[span]), len(ids), work, n_jobs)
     return taken
 
 

@@ -208,17 +208,25 @@ def _dense_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
     ) -> None:
         raw, Q, params = collector.raw_rows, collector.queries, collector.metric_params
         values, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
-        lead = 1 if size > 1024 else 4  # Rows that are fetched while one is measured.
-        for ahead in range(start, stop + lead):
-            if ahead < stop:
-                for byte in range(0, min(size, _PREFETCHED_BYTES), 64):
-                    prefetch(raw, item(ids, ahead) * size + byte)
-            if ahead >= start + lead:
-                X, x = read(collector, values, item(ids, ahead - lead) * width)
-                put(out, ahead - lead - start, formula(X, x, Q, query * width, width, params))
+        # Rows that are fetched while one is measured.
+        lead = min(1 if size > 1024 else 4 if size > 128 else 16, stop - start)
+        for at in range(start, start + lead):
+            _fetch_row(raw, item(ids, at))
+        for at in range(start, stop):
+            if at + lead < stop:
+                _fetch_row(raw, item(ids, at + lead))
+            X, x = read(collector, values, item(ids, at) * width)
+            put(out, at - start, formula(X, x, Q, query * width, width, params))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     return kernel(measure)
+
+
+@helper
+def _fetch_row(raw: Array, row: int) -> None:
+    size = raw.shape[1]
+    for at in range(row * size, row * size + min(size, _PREFETCHED_BYTES), 64):
+        prefetch(raw, at)
 
 
 @helper

@@ -12,8 +12,8 @@ from fastknn.core.rows import Rows, widened
 from fastknn.runtime.arrays import Array, frozen, padded
 from fastknn.runtime.jit import helper, kernel, wide_kernel
 from fastknn.runtime.simd.lanes import zeros16
-from fastknn.runtime.simd.memory import item, line_of, load16, put
-from fastknn.runtime.simd.vector import TILE_QUERIES
+from fastknn.runtime.simd.memory import item, load8, load16, put, store
+from fastknn.runtime.simd.vector import TILE_QUERIES, convert, where
 
 SPARE_ROWS = TILE_QUERIES - 1  # After the last point, so that a last tile can read whole.
 _SAMPLE = 64
@@ -35,14 +35,24 @@ def embed_row(row: Array, centre: Array, scales: Array, point: Array) -> None:
 
 @wide_kernel
 def embed_rows(rows: Array, centre: Array, scales: Array, points: Array) -> None:
-    """Write each row's point, with zeros in the rest of its line and in any further lines."""
-    width = rows.shape[1]
-    for row in range(len(points)):
-        point, used = line_of(points, row, points.shape[1]), width if row < len(rows) else 0
-        if used:
-            embed_row(line_of(rows, row, width), centre, scales, point)
-        for j in range(used, len(point)):
-            put(point, j, 0)
+    """Write each row's point, with zeros in any further lines.
+
+    A line is as long as a row, or padded to sixteens, and then with zeros.
+    """
+    width, stride, whole = rows.shape[1], points.shape[1], rows.shape[1] & -8
+    for row in range(len(rows)):
+        start, to = row * width, row * stride
+        if stride >= 16:
+            store(points, to + stride - 16, zeros16())
+        for j in range(0, whole, 8):
+            values = convert(load8(rows, start + j), np.float64)
+            scaled = (values - load8(centre, j)) * load8(scales, j)
+            clamped = where(scaled < -CLAMP, -CLAMP, scaled)
+            store(points, to + j, convert(where(scaled > CLAMP, CLAMP, clamped), np.float32))
+        for j in range(whole, width):
+            put(points, to + j, _embedded(item(rows, start + j), item(centre, j), item(scales, j)))
+    for at in range(len(rows) * stride, points.size):
+        put(points, at, 0)
 
 
 @kernel
@@ -99,7 +109,7 @@ class Space(NamedTuple):
         return points
 
     def embed_into(self, rows: Array, points: Array) -> None:
-        """Write the points of C-ordered rows, and zeros in the rest of `points`."""
+        """Write the points of C-ordered rows: unpadded, or laid out as by `new_points`."""
         embed_rows(self.lifted(rows), self.centre, self.scales, points)
 
     def embed_by_column(self, rows: Array, columns: Array, at: int) -> None:

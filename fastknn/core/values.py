@@ -4,20 +4,20 @@ import numpy as np
 
 from fastknn.core.rows import to_dense, widened
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.jit import kernel
+from fastknn.runtime.jit import kernel, wide_kernel
 from fastknn.runtime.simd.memory import item
 
 # Squares of differences of such values, summed over a million columns, still fit in float64.
 LARGEST_VALUE = 1e150
 
 
-@kernel
+@wide_kernel
 def all_measurable(values: Array, allow_nan: bool) -> bool:
     """Whether a C-ordered matrix is free of values beyond `LARGEST_VALUE`, and of NaN."""
-    good = True
+    good, largest = True, values.dtype.type(min(LARGEST_VALUE, np.finfo(values.dtype).max))
     for at in range(values.size):
         size = abs(item(values, at))
-        good &= (size <= LARGEST_VALUE) | (allow_nan & (size != size))
+        good &= (size <= largest) | (allow_nan & (size != size))
     return good
 
 

@@ -12,7 +12,7 @@ from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
 from fastknn.engines.engine import Searchable, Workspace
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.threads import divide, run, run_spans
+from fastknn.runtime.threads import run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.request import Answer, Request
 
@@ -94,24 +94,14 @@ class BatchRunner:
         return log
 
     def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        def search(span: slice) -> int:
+            return self._search(request.part(span), k, distances[span], rows[span])
+
         work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
-        spans, threads = divide(len(rows), work, request.n_jobs, self.engine.largest_batch(k))
+        return sum(run_spans(search, len(rows), work, request.n_jobs, self.engine.largest_batch(k)))
 
-        def prepare(span: slice) -> Callable[[], int]:
-            made = self._workspace(span.stop - span.start, k)
-            return partial(self._search, request.part(span), k, distances[span], rows[span], made)
-
-        # Preparing holds the GIL in any case. One thread does it several times as fast as many,
-        # each with a cold cache, so it prepares a first span for all.
-        ready = {span.start: prepare(span) for span in spans[:threads]}
-        return sum(
-            run(lambda span: (ready.pop(span.start, None) or prepare(span))(), spans, threads)
-        )
-
-    def _search(
-        self, request: Request, k: int, distances: Array, rows: Array, made: _Kept | None = None
-    ) -> int:
-        kept = made or self._workspace(len(rows), k)
+    def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        kept = self._workspace(len(rows), k)
         collector = kept.workspace.collector
         self.source.load(collector, request.queries, request.name)
         collector.k, collector.distances, collector.rows = k, distances, rows

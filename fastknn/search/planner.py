@@ -76,7 +76,7 @@ def build_engine(
     find = find_sparse_duplicates if isinstance(rows, SparseRows) else find_duplicates
     next_copy = find(rows, rng, n_jobs)
     if len(next_copy):
-        lowest = lowest_copies(next_copy, n_jobs)
+        lowest = lowest_copies(next_copy)
         rows = take(rows, lowest, n_jobs)
     plan = _plan(BuildTask(rows, metric, settings.n_clusters, rng, n_jobs), settings.algorithm)
     engine = plan.build() if plan else Exhaustive.of(source_of(rows, metric))

@@ -23,7 +23,7 @@ def test_each_row_links_to_its_next_copy_on_any_threads(count, top, dtype):
     expected = naive_links(X)
     for n_jobs in (1, 3):
         assert_array_equal(links := duplicates.link_duplicates(X, n_jobs), expected)
-        lowest = duplicates.lowest_copies(links, n_jobs)
+        lowest = duplicates.lowest_copies(links)
         assert_array_equal(lowest, np.setdiff1d(np.arange(count), expected))
     distinct, numbers = duplicates.distinct_rows(X)
     assert len(distinct) == len(lowest)

@@ -54,7 +54,10 @@ def plan_flat(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
 
 def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     """k-means cells: of whole points with each codec, and of a PCA prefix if that could win."""
-    if not task.has_space or _least_cycles(survey.rows, 0) + COSTS.clusterings >= to_beat:
+    if not task.has_space:
+        return []
+    routing = _cluster_count(task) * COSTS.routed_cells
+    if _least_cycles(survey.rows, routing) + COSTS.clusterings >= to_beat:
         return []
     norm, count = task.metric.norm, survey.rows
     plans = [_whole_plan(task, survey, codec) for codec in codecs_for(norm)]
@@ -79,7 +82,7 @@ def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
 
 def _least_cycles(count: int, scanning: float) -> float:
     """A floor under every plan here whose queries scan for so long. It spares pricing them."""
-    querying = COSTS.scan_queries + scanning
+    querying = COSTS.scan_queries + TYPICAL_K * COSTS.measured_rows + scanning
     return COSTS.scan_builds + count * COSTS.packed_rows + expected_queries(count) * querying
 
 

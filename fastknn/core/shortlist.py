@@ -7,8 +7,17 @@ import numpy as np
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import bit_count, bits, lane_min, lane_numbers, to_front, zeros16
-from fastknn.runtime.simd.memory import item, load8, load16, sample16, store
+from fastknn.runtime.simd.lanes import (
+    bit_count,
+    bits,
+    lane_min,
+    lane_numbers,
+    lowest_bit,
+    to_front,
+    zeros16,
+)
+from fastknn.runtime.simd.memory import item, load8, load16, load64, put, sample16, store
+from fastknn.runtime.simd.order import copy_chosen
 from fastknn.runtime.simd.vector import convert, minimum, where
 
 SPARE = 32  # Entries past the end of a run that may be read or overwritten.
@@ -34,10 +43,31 @@ def push(shortlist: Shortlist, at: int, values: Any, ids: Any, chosen: int) -> i
 
 
 @helper
+def push16(
+    shortlist: Shortlist, at: int, values: Array, first: int, ids: Array, first_id: int, chosen: int
+) -> int:
+    """`push`, from 16 entries of two arrays. Only a `wide_kernel` may call it."""
+    copy_chosen(values, first, chosen, shortlist.values, at)
+    copy_chosen(ids, first_id, chosen, shortlist.ids, at)
+    return at + bit_count(chosen)
+
+
+@helper
 def keep_between(
     shortlist: Shortlist, start: int, stop: int, above: float, limit: float, to: int
 ) -> int:
     """Move the entries with `above < value <= limit` to `to`, and return where they end."""
+    while stop - start >= 64:  # Long runs are mostly thinned to a few, which go one by one.
+        many = load64(shortlist.values, start)
+        chosen = bits((many > above) & (many <= limit))
+        if bit_count(chosen) > 16:
+            break
+        while chosen:
+            at, chosen = start + lowest_bit(chosen), chosen & (chosen - 1)
+            put(shortlist.values, to, item(shortlist.values, at))
+            put(shortlist.ids, to, item(shortlist.ids, at))
+            to += 1
+        start += 64
     for at in range(start, stop, 8):
         values = load8(shortlist.values, at)
         chosen = bits((values > above) & (values <= limit) & (lane_numbers() < stop - at))

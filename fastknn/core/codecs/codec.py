@@ -19,12 +19,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastknn.core.shortlist import Shortlist, push
+from fastknn.core.shortlist import Shortlist, push16
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3
 from fastknn.runtime.jit import helper
 from fastknn.runtime.records import EMPTY, Record
 from fastknn.runtime.simd.lanes import any_lane, bits, lines_within, lowest_bit, zero_tile
-from fastknn.runtime.simd.memory import item, load8, load16, on_stack, put, spread, store_tile
+from fastknn.runtime.simd.memory import item, load16, on_stack, put, spread, store_tile
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, maximum
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
@@ -149,12 +149,11 @@ def shortlist_passing(tile: Tile, first: int, block: int, values: Any) -> None:
     while lines:
         line = lowest_bit(lines) >> 3
         lines &= -256 << 8 * line
-        end = item(tile.ends, line)
-        for half in range(0, TILE_ROWS, 8):
-            some, at = load8(stored, line * TILE_ROWS + half), block * TILE_ROWS + half
-            passes = some <= item(tile.limits, line)
-            if len(tile.row_limits):
-                term = item(tile.queries.terms, first + line)
-                passes = passes | (some <= load8(tile.row_limits, at) - term)
-            end = push(tile.passed, end, some, load8(tile.panel.ids, at), bits(passes))
+        some, at = load16(stored, line * TILE_ROWS), block * TILE_ROWS
+        passes = some <= item(tile.limits, line)
+        if len(tile.row_limits):
+            term = item(tile.queries.terms, first + line)
+            passes = passes | (some <= load16(tile.row_limits, at) - term)
+        end, ids = item(tile.ends, line), tile.panel.ids
+        end = push16(tile.passed, end, stored, line * TILE_ROWS, ids, at, bits(passes))
         put(tile.ends, line, end)

@@ -7,14 +7,13 @@ import numpy as np
 from fastknn.core.collector import Collector, keys_for
 from fastknn.core.keys import may_pass
 from fastknn.core.norms import Norm, accumulate, to_length
-from fastknn.core.shortlist import Shortlist
+from fastknn.core.shortlist import Shortlist, push16
 from fastknn.engines.tree.key_bounds import KeyBounds
 from fastknn.engines.tree.nodes import LEAF_SIZE, Tree
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper
-from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers64, zeros64
+from fastknn.runtime.simd.lanes import bits, lane_numbers64, zeros64
 from fastknn.runtime.simd.memory import item, load16, load64
-from fastknn.runtime.simd.order import copy_chosen
 from fastknn.runtime.simd.vector import where
 
 
@@ -54,9 +53,7 @@ def push_leaf(
             least = load16(bounds.least_of_points, start + at)
             greatest = load16(bounds.greatest_of_points, start + at)
             chosen &= bits(may_pass(keys_for(collector, query), least, greatest))
-        copy_chosen(powers, at, chosen, shortlist.values, end)
-        copy_chosen(tree.ids, start + at, chosen, shortlist.ids, end)
-        end += bit_count(chosen)
+        end = push16(shortlist, end, powers, at, tree.ids, start + at, chosen)
     return end
 
 

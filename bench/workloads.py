@@ -32,6 +32,7 @@ from bench.targets import (
 GROUPS = {
     "exact": "Exact search",
     "shapes": "Other sizes, widths and dtypes",
+    "plan": "The planner, over 20 shuffles",
     "k": "Other k, and self queries",
     "few": "Fit and 1,000 queries",
     "row": "One row at a time",
@@ -123,6 +124,9 @@ for name, data, times in [
     ("fashion_mnist-float64", of("fashion_mnist", dtype="float64"), 5),
 ]:
     add(f"shapes/{name}", data, race(search.nearest, data), faster(times), QUERY_ALONE)
+
+for name in ("california", "diamonds", "shuttle", "letter", "satellite", "digits"):
+    add(f"plan/{name}", of(name), run(search.plans), figure("share of shuffles with one engine", 1))
 
 for name in ("cities", "letter", "fashion_mnist"):
     for k in (1, 100, 1000):

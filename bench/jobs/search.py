@@ -1,12 +1,14 @@
 """Exact search, classification and k-means."""
 
 import itertools
+from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from bench import oracle
 from bench.contenders import THREADS, Core, Estimator
-from bench.timing import figures, measure, measure_batch, measure_call, measure_memory
+from bench.timing import figures, measure, measure_batch, measure_call, measure_memory, once
 
 K = 10
 
@@ -53,6 +55,17 @@ def within(contender, split):
     )
     oracle.check_within(split, rows, radius, contender.ours)
     return result
+
+
+def plans(contender, split, shuffles=20):
+    """How steadily the planner chooses, over shuffles of the rows and seeds."""
+    rng, rounds, chosen = np.random.default_rng(0), [], Counter()
+    for seed in range(shuffles):
+        fit = partial(contender.library.Index, rng.permutation(split.X), random_state=seed)
+        seconds, index = once(fit)
+        rounds.append((seconds, 0))
+        chosen[index.algorithm_] += 1
+    return figures(rounds) | {"share of shuffles with one engine": max(chosen.values()) / shuffles}
 
 
 def graph(contender, split):

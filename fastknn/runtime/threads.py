@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 MOST_THREADS = 1024
 # Work is counted in CPU cycles, roughly. Less than this does not repay waking a thread.
-_LEAST_WORK = 600_000
+_LEAST_WORK = 1_000_000
 # A task, or one call of a resumable kernel, should end after about this much, so Ctrl-C is seen.
 TASK_WORK = 50_000_000
 _SHOWN_WORK = 10 * TASK_WORK

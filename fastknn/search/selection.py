@@ -16,7 +16,6 @@ from fastknn.core.source import Source
 from fastknn.engines.costs import BOUND_CYCLES, COSTS, SKIP_CYCLES, TYPICAL_K, building_cycles
 from fastknn.engines.engine import Engine, PrunesByKeys, SplitsByKeys
 from fastknn.engines.exhaustive import NO_STARTS, Exhaustive, measured_row_cycles
-from fastknn.engines.survey import FEWEST_ROWS
 from fastknn.runtime.arrays import Array
 from fastknn.search.batches import BatchRunner
 from fastknn.search.planner import Settings, build_engine
@@ -127,9 +126,8 @@ class Selection:
                 return None
             grouped = self._engine.by_group(source.rows, self._keys, n_jobs)
             return BatchRunner(grouped, self._every_copy)
-        # The planner expects fewer queries than rows, and here there may be far more.
         ids = self._alive_ids()
-        settings = Settings("brute" if len(ids) < FEWEST_ROWS else "auto", None, self._seed)
+        settings = Settings("auto", None, self._seed)
         links, engine = build_engine(take(source.rows, ids), source.metric, settings, n_jobs)
         next_copy = np.full(self._size if len(links) else 0, -1, np.int32)
         if len(links):

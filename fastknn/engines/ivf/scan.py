@@ -11,7 +11,7 @@ from fastknn.core.shortlist import NO_LIMIT, push
 from fastknn.engines.ivf.batch import RUN, Batch
 from fastknn.engines.ivf.estimates import Estimates
 from fastknn.engines.ivf.ranking import Bounds
-from fastknn.runtime.jit import helper, kernel
+from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_numbers
 from fastknn.runtime.simd.memory import item, line_of, load8, put, store
 from fastknn.runtime.simd.vector import TILE_QUERIES, where
@@ -83,7 +83,7 @@ def _start_round(ranking: Any, batch: Batch, turn: int) -> None:
         put(batch.allowed, query, item(batch.rounds, turn) * min(radius, longest))
 
 
-@kernel
+@wide_kernel
 def scan_cells(ranking: Bounds | Estimates, batch: Batch) -> bool:
     """Answer the queries, until the work passes the budget. Return whether any work is left.
 

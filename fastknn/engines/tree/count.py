@@ -9,9 +9,9 @@ from fastknn.core.margins import CLAMP
 from fastknn.core.norms import Norm, to_power
 from fastknn.core.shortlist import NO_LIMIT, keep_between
 from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
+from fastknn.engines.tree.lines import Walk, defers, embed_query
 from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.engines.tree.walk import Walk, defers, embed_query
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_sum, lowest_bit

@@ -19,9 +19,10 @@ from fastknn.engines.tree.count import count_in_tree
 from fastknn.engines.tree.fine import answer_finely, build_fine_tree
 from fastknn.engines.tree.homes import order_by_leaf
 from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
+from fastknn.engines.tree.lines import MOST_LINES, Walk, line_buffers
 from fastknn.engines.tree.nodes import LEAF_SIZE, Tree
 from fastknn.engines.tree.shapes import Shape
-from fastknn.engines.tree.walk import MOST_LINES, Walk, line_buffers, walk_tree
+from fastknn.engines.tree.walk import walk_tree
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.binding import bind
 from fastknn.runtime.threads import TASK_WORK, checkpoint

@@ -14,9 +14,9 @@ from fastknn.core.rows import take, widened
 from fastknn.core.space import Space, fit_space
 from fastknn.engines.tree.build import build_forest, build_tree
 from fastknn.engines.tree.leaves import point_length
+from fastknn.engines.tree.lines import Walk
 from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, Tree
 from fastknn.engines.tree.shapes import FAN_OUT, Boxes, powers_to_boxes
-from fastknn.engines.tree.walk import Walk
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, Array4
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record

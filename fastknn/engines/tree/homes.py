@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastknn.core.norms import L2
+from fastknn.engines.tree.lines import MOST_LINES, Walk, embed_query
 from fastknn.engines.tree.nodes import INNER, child_codes, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.engines.tree.walk import MOST_LINES, Walk, embed_query
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import lane_min, lowest_bit

@@ -5,14 +5,12 @@ predict. So some dozens of queries walk at once, each on a *line*. In each round
 sorted into queues by the step that they need, and each queue is run by a loop without branches.
 """
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from fastknn.core.collector import (
-    Collector,
     begin,
-    can_restart,
     finish,
     keep_eligible,
     keys_for,
@@ -27,21 +25,24 @@ from fastknn.core.keys import may_pass
 from fastknn.core.norms import Norm, to_length, to_power
 from fastknn.core.shortlist import (
     NO_LIMIT,
-    SPARE,
-    Shortlist,
     keep_between,
     kth_bound,
-    new_shortlist,
     push,
 )
-from fastknn.core.space import embed_row
-from fastknn.engines.tree.key_bounds import KeyBounds
-from fastknn.engines.tree.leaves import is_blurred, measure_leaf, point_length, push_leaf
-from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, Tree, child_codes, child_of
+from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
+from fastknn.engines.tree.lines import (
+    FLOOR,
+    MOST_LINES,
+    MOST_UNBOUNDED,
+    SORTED,
+    Walk,
+    defers,
+    embed_query,
+)
+from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_codes, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.runtime.arrays import Array, Array1, Array2, aligned
+from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.records import EMPTY, Counter, Record
 from fastknn.runtime.simd.lanes import bits, highest_bit, zeros16
 from fastknn.runtime.simd.memory import (
     item,
@@ -56,76 +57,6 @@ from fastknn.runtime.simd.memory import (
 )
 from fastknn.runtime.simd.order import ascending, descending, least_of_both
 from fastknn.runtime.simd.vector import convert, minimum, reinterpret, where
-
-MOST_LINES = 32
-_MOST_UNBOUNDED = 512  # Rows that wait to be measured where filters bound nothing from above.
-_FLOOR = 16  # Infinite entries under each stack, which is read so many at a time.
-_SORTED = 16  # Up to this rank, one sorted vector keeps track of the k-th power.
-
-LINE = np.dtype(
-    [
-        ("query", "i4"),
-        ("top", "i4"),  # Where its stack ends,
-        ("end", "i4"),  # and its shortlist.
-        ("due", "i4"),  # The `end` from which the shortlist is worth trimming.
-        ("start", "i4"),  # The child that it has come to, as in `Tree.children`.
-        ("size", "i4"),
-        ("limit", "f4"),  # The power of the prune radius.
-        ("length", "f4"),  # Of its point.
-    ]
-)
-
-
-class Walk(Record):
-    """The queries on their way through a tree."""
-
-    tree: Tree
-    key_bounds: KeyBounds
-    collector: Collector
-    centre: Array1[np.float64]  # Of the space,
-    scales: Array1[np.float64]
-    budget: int  # Of one call, in points looked at.
-    order: Array1[np.int32]  # In which to answer the queries.
-    deferred: Array1[np.int32]  # Queries that are given up as blurred. If empty, none is.
-
-    # Each of these has a part for each line.
-    lines: Annotated[Array, LINE]
-    points: Array2[np.float32]
-    stacks: Shortlist  # Children to visit, the nearest last: their bounds, and places in the tree.
-    shortlists: Shortlist
-    leaf_powers: Array2[np.float32]
-    least_powers: Array2[np.float32]  # Of any `_SORTED` points so far, ascending.
-    stack_size: int
-    shortlist_size: int
-
-    lifted: Array2[np.float64] = EMPTY  # The queries, if the metric changes them for the space.
-    n_deferred: Counter = 0
-    done: Counter = 0  # Queries that have been given a line.
-    in_flight: Counter = 0  # Lines in use when a call ran out of its budget.
-    work: Counter = 0  # Points looked at.
-
-
-def line_buffers(tree: Tree, lines: int, most_k: int) -> dict[str, Any]:
-    """The fields of a `Walk` that have a part for each line."""
-    # As `_trim` leaves it at most. One more leaf may then come.
-    room = max(2 * (most_k + 1) + LEAF_SIZE, _MOST_UNBOUNDED)
-    stack, shortlist = _FLOOR + (tree.depth + 1) * FAN_OUT, room + LEAF_SIZE + SPARE
-    return {
-        "lines": np.empty(lines, LINE),
-        "points": np.empty((lines, len(tree.columns)), np.float32),
-        "stacks": new_shortlist(lines * stack),
-        "shortlists": new_shortlist(lines * shortlist),
-        "leaf_powers": aligned((lines, LEAF_SIZE)),
-        "least_powers": np.empty((lines, _SORTED), np.float32),
-        "stack_size": stack,
-        "shortlist_size": shortlist,
-    }
-
-
-@helper
-def embed_query(walk: Walk, query: int, point: Array) -> None:
-    queries = walk.lifted if len(walk.lifted) else walk.collector.queries
-    embed_row(line_of(queries, query, len(point)), walk.centre, walk.scales, point)
 
 
 @helper
@@ -147,10 +78,10 @@ def _start(norm: Norm, walk: Walk, line: int, query: int) -> None:
     embed_query(walk, query, point)
     state.query, state.length = query, point_length(norm, point)
     state.start = item(roots, item(walk.collector.query_keys, query)) if len(roots) else 0
-    state.top, state.end = floor + _FLOOR, line * walk.shortlist_size
+    state.top, state.end = floor + FLOOR, line * walk.shortlist_size
     store(walk.stacks.values, floor, zeros16() + np.inf)
     store(walk.stacks.ids, floor, convert(zeros16(), np.int32))
-    store(walk.least_powers, line * _SORTED, zeros16() + np.inf)
+    store(walk.least_powers, line * SORTED, zeros16() + np.inf)
     begin(walk.collector, line, query, state.length)
     _follow_prune_radius(norm, walk, line)
 
@@ -179,9 +110,9 @@ def _open_node(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
 def _pop(walk: Walk, line: int) -> tuple[bool, bool]:
     """Take the last child that is still near enough. Return whether one was found, and whether
     the walk goes on."""
-    state, floor = walk.lines[line], line * walk.stack_size + _FLOOR
-    near = bits(load16(walk.stacks.values, state.top - _FLOOR) <= state.limit)
-    at = state.top - _FLOOR + highest_bit(near | 1)
+    state, floor = walk.lines[line], line * walk.stack_size + FLOOR
+    near = bits(load16(walk.stacks.values, state.top - FLOOR) <= state.limit)
+    at = state.top - FLOOR + highest_bit(near | 1)
     state.start, state.size = child_of(walk.tree, np.int64(item(walk.stacks.ids, at)))
     state.top = max(at, floor)
     return near != 0, (near != 0) | (at > floor)
@@ -205,9 +136,9 @@ def _merge_least(walk: Walk, line: int) -> None:
         minimum(load16(powers, at + 32), load16(powers, at + 48)),
     )
     # As integers, positive floats keep their order, and are compared sooner.
-    known = reinterpret(load16(walk.least_powers, line * _SORTED), np.int32)
+    known = reinterpret(load16(walk.least_powers, line * SORTED), np.int32)
     merged = least_of_both(known, ascending(reinterpret(least, np.int32)))
-    store(walk.least_powers, line * _SORTED, reinterpret(merged, np.float32))
+    store(walk.least_powers, line * SORTED, reinterpret(merged, np.float32))
 
 
 @helper
@@ -247,19 +178,6 @@ def _drop_distant(walk: Walk, line: int) -> int:
 
 
 @helper
-def defers(norm: Norm, walk: Walk, line: int, query: int, start: int, size: int) -> bool:
-    """Give a query up if it may be, and if the leaf that it has come to is blurred for it."""
-    collector, point = walk.collector, line_of(walk.points, line, len(walk.centre))
-    if not (len(walk.deferred) and can_restart(collector, query)):
-        return False
-    if not is_blurred(norm, walk.tree, collector, line, start, size, point):
-        return False
-    put(walk.deferred, walk.n_deferred, query)
-    walk.n_deferred += 1
-    return True
-
-
-@helper
 def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
     """Shorten a shortlist by its own k-th power, or else by measuring it. Return the work."""
     state, collector, start = walk.lines[line], walk.collector, line * walk.shortlist_size
@@ -287,9 +205,9 @@ def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int
     walking, at_nodes = on_stack(np.int32, MOST_LINES), on_stack(np.int32, MOST_LINES)
     at_leaves = on_stack(np.int32, MOST_LINES)
     rank = rows_for_bound(collector)
-    by_leaf = 0 < rank <= _SORTED and not selects_rows(collector)
+    by_leaf = 0 < rank <= SORTED and not selects_rows(collector)
     # A shortlist is first trimmed when that can shorten the limit. Leaves may do so on their own.
-    least_due = LEAF_SIZE if by_leaf else rank or min(collector.k // 2, _MOST_UNBOUNDED) + 1
+    least_due = LEAF_SIZE if by_leaf else rank or min(collector.k // 2, MOST_UNBOUNDED) + 1
     for line in range(n_lines):
         put(walking, line, line)
         put(at_nodes, line, line)
@@ -322,7 +240,7 @@ def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int
                 _merge_least(walk, _line(at_leaves, at))
             for at in range(n_leaves):
                 line = _line(at_leaves, at)
-                _tighten(norm, walk, line, item(walk.least_powers, line * _SORTED + rank - 1))
+                _tighten(norm, walk, line, item(walk.least_powers, line * SORTED + rank - 1))
         queued, n_leaves = n_leaves, 0
         for at in range(queued):
             line = _line(at_leaves, at)

@@ -183,6 +183,7 @@ for name in ("gauss-1Mx3", "gauss-200kx16", "sift", "fashion_mnist"):
 
 for name, data in {
     "gauss-10Mx3": Data("gauss", 10_000_000, 3, 1_000_000),
+    "mixture-1Mx128": Data("mixture", 1_000_000, 128, 20_000),
     **{name: SETS[name] for name in ("gauss-1Mx3", "skin", "gauss-100kx64", *VECTORS)},
 }.items():
     add(f"scaling/{name}", data, run(scaling.many_threads), *scaling.TARGETS)

@@ -59,10 +59,10 @@ def test_precompile_says_when_it_cannot_write(tmp_path):
 
 ONE_CALL = """
 import numpy as np
+from fastknn.core.space import as_points, euclidean_lengths
 from fastknn.core.tables import distance_table
-from fastknn.core.values import check_values
 def call():
-    check_values(distance_table(np.eye(2), np.eye(2)), "X", False)
+    euclidean_lengths(as_points(distance_table(np.eye(2), np.eye(2))))
 def run_call(call):
     call()
 CALLS = [call]

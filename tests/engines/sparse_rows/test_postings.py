@@ -178,7 +178,9 @@ def test_long_queries_among_short_rows(metric, values):
     """One long row makes the sums too coarse. The edge of each radius is a row's own distance."""
     rng, width = np.random.default_rng(0), 40_000
     Q = VALUES[values](rng, rng.random((4, width)) < [[0.9], [0.5], [0.3], [0.01]])
-    X = sparse.random_array((3000, width), density=6 / width, format="csr", rng=0)
+    X = sparse.csr_array(
+        sparse.random(3000, width, 6 / width, "csr", float, np.random.default_rng(0))
+    )
     X.data = VALUES[values](rng, np.ones((X.nnz, 1), bool)).ravel()
     X = sparse.vstack([X, sparse.csr_array(Q[:1])], format="csr")
     index, Q = sparse_index(X, metric), sparse.csr_array(Q)
@@ -189,7 +191,7 @@ def test_long_queries_among_short_rows(metric, values):
 
 
 def test_a_long_query_measures_few_short_rows():
-    X = sparse.random_array((20_000, 30_000), density=2e-4, format="csr", rng=0)
+    X = sparse.random(20_000, 30_000, 2e-4, "csr", float, np.random.default_rng(0))
     long = np.random.default_rng(0).random((1, 30_000))
     X = as_rows(sparse.vstack([X, sparse.csr_array(long)]), "X")
     source = source_of(X, resolve_metric("euclidean", None, X.width))

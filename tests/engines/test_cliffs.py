@@ -121,3 +121,13 @@ def test_a_scan_moves_to_float32_for_queries_that_all_rows_are_as_far_from():
     assert fallback.structure is not None
     oracle.assert_nearest((distances[:20], rows[:20]), X, Q[:20])
     assert_array_equal(np.vstack(index.query_radius(Q, distances[:, -1])[1]), rows)
+
+
+def test_a_scan_stays_in_bytes_for_queries_with_very_many_neighbours():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 16)) @ rng.normal(size=(16, 128))
+    index, Q = Index(X, algorithm="kmeans"), X[:1500] + 0.1
+    distances, rows = index.query(Q, 1000)
+    oracle.assert_nearest((distances[:10], rows[:10]), X, Q[:10])
+    assert (index.count_radius(Q, 1.2 * distances[:, -1]) > 1000).all()
+    assert index._rows.snapshot.indexed[0].searcher.source.fallback.structure is None

@@ -10,7 +10,7 @@ from fastknn.cluster.assignment import least_columns
 from fastknn.core.codecs.codec import EncodedQueries, RowTerms, Tile
 from fastknn.core.codecs.float32 import L2Gaps, Products
 from fastknn.core.codecs.panels import encode_queries, filter_slab, new_queries
-from fastknn.core.collector import Collector, rows_for_bound
+from fastknn.core.collector import ANY_COUNT, Collector, rows_for_bound
 from fastknn.core.rows import take
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.source import Source
@@ -43,6 +43,7 @@ _SCRATCH_BYTES = 2**26
 # A scan starts again in float32 once checking rows, beyond the usual number for each neighbour,
 # has cost this share of that.
 _USUAL_CHECKS, _PATIENCE = 50, 0.25
+_LEAST_CHECKS = 10  # For each of very many neighbours, which nearer ones replace in any scan.
 _NO_KEYS = np.empty((0, 2), np.int32)
 
 
@@ -162,12 +163,17 @@ class ScanWorkspace:
         batch.done = batch.work = batch.checked = 0
         while self._scan():
             checkpoint()
-            if batch.checked > batch.most_checked and (finer := self._finer_cells()):
+            if self._needless_checks() > batch.most_checked and (finer := self._finer_cells()):
                 return batch.work + self._restart_on(finer)
         return batch.work
 
     def _usual_checks(self, k: int) -> float:
-        return len(self._batch.order) * _USUAL_CHECKS * min(k, self._cells.panel.ids.size / 1000)
+        usual = _USUAL_CHECKS * min(k, self._cells.panel.ids.size / 1000)
+        return len(self._batch.order) * max(usual, _LEAST_CHECKS * k * (k != ANY_COUNT))
+
+    def _needless_checks(self) -> int:
+        """Those of rows within a radius would be made by any filter."""
+        return self._batch.checked - self.collector.total
 
     def _most_checked(self, k: int) -> float:
         """Once more rows have passed the tile, a flat scan in float32 would have been faster."""
@@ -180,7 +186,7 @@ class ScanWorkspace:
     def _finer_cells(self) -> Cells | None:
         """That scan's cells, if they are built or the checks so far repay that."""
         rows, width = self._cells.panel.ids.size, self._cells.space.width
-        wasted = measuring_cycles(self._batch.checked - self._usual_checks(self._k), width)
+        wasted = measuring_cycles(self._needless_checks() - self._usual_checks(self._k), width)
         return self._source.fallback.repaid(wasted, building_cycles(rows, width), self._build_finer)
 
     def _build_finer(self) -> Cells:

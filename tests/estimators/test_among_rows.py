@@ -168,6 +168,7 @@ def test_intervals_are_calibrated_under_the_rule():
     plain = model.predict_interval(rows[2000:])
     low, high = model.predict_interval(rows[2000:], among=Other(sites[:2000], sites[2000:]))
     assert 0.85 < np.mean((low <= values[2000:]) & (values[2000:] <= high)) < 0.95
+    assert np.mean((plain[0] <= values[2000:]) & (values[2000:] <= plain[1])) > 0.85
     known = model.predict_interval(rows[:2000], among=Same(sites[:2000], sites[:2000]))
     assert np.mean(high - low) > 1.1 * np.mean(known[1] - known[0])
     assert_array_equal(model.predict_interval(rows[2000:]), plain)

@@ -6,6 +6,7 @@ from threading import Event
 
 import numpy as np
 import pytest
+import sklearn
 from imblearn import over_sampling, under_sampling
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, neighbors
@@ -28,7 +29,8 @@ def test_ours_are_instances_of_theirs_and_fit_each_other(name):
     ours, theirs = (getattr(module, name)().fit(X, LABELS) for module in (fastknn, neighbors))
     assert isinstance(ours, type(theirs))
     tags = theirs.__sklearn_tags__()
-    tags.input_tags.sparse = True  # scikit-learn 1.6.0 takes sparse rows, but does not say so.
+    if sklearn.__version__ == "1.6.0":  # It takes sparse rows, but does not say so.
+        tags.input_tags.sparse = True
     assert ours.__sklearn_tags__() == tags
     expected = neighbors.NearestNeighbors().fit(X).kneighbors(X)
     assert_allclose(neighbors.NearestNeighbors().fit(ours).kneighbors(X), expected, atol=1e-7)

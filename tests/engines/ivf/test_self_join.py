@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import oracle
 import pytest
-from forced import CELLS, HARD_DATA, searcher
+from forced import CELLS, HARD_DATA, INT8_CODECS, searcher
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -110,6 +110,22 @@ def test_interfaces_reach_the_join(joins, monkeypatch, name):
     assert joins
     monkeypatch.setattr(engine, "repays_joining", lambda *_: False)
     assert_same(joined, OWN_NEIGHBOURS[name](X, X[:, 0] > 0))
+
+
+@pytest.mark.skipif(not INT8_CODECS, reason="Only bytes blur this group")
+def test_a_blurred_group_does_not_use_up_the_space_of_the_others(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(20_000, 256)).astype(np.float32)
+    X[:5000] += 300
+    shares_used, measure = [], self_join.SelfJoin._measure
+
+    def recorded(join):
+        shares_used.append(join._inboxes.used[0] / len(join._inboxes.findings))
+        measure(join)
+
+    monkeypatch.setattr(self_join.SelfJoin, "_measure", recorded)
+    answer = Index(X, n_jobs=1).query(X, 10)
+    oracle.assert_nearest([part[::2000] for part in answer], X, X[::2000])
+    assert max(shares_used) < 1
 
 
 def test_only_the_rows_themselves_are_joined(joins):

@@ -15,16 +15,17 @@ from fastknn.core.copy_counts import copies_from
 from fastknn.core.keys import ANY, GREATEST, LANDING, LEAST, KeyFilter, key_filter, may_pass
 from fastknn.core.margins import CLAMP, Margins, prune_radius_for
 from fastknn.core.shortlist import Shortlist
-from fastknn.core.topk import NO_ROW, Lists, append, clear, keep_nearest
+from fastknn.core.topk import NO_ROW, Lists, append, clear, keep_nearest, takes_all
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, subroutine, wide_kernel
 from fastknn.runtime.records import EMPTY, Counter, Record
-from fastknn.runtime.simd.memory import item, on_stack, prefetch, put
+from fastknn.runtime.simd.memory import item, items_from, on_stack, prefetch, put
 
 # The goals: the k nearest rows, all within a radius, or only how many those are.
 NEAREST, WITHIN, COUNT = range(3)
 ANY_COUNT = 2**40  # The k of a radius query.
 _MEASURED_AT_ONCE = 256
+_OFFER, _DEPOSIT, _FINISH = range(3)
 
 
 class Collector(Record):
@@ -41,7 +42,7 @@ class Collector(Record):
     # Where engines hold only the lowest of equal rows: the next, or -1; and optional skips.
     next_copy: Array1[np.int32]
     copy_skips: Array2[np.int32]
-    collect: Callable[["Collector", int, int, Array1[np.int32], int, bool], None]
+    collect: Callable[["Collector", int, int, Array1[np.int32], int, int], None]
     margins: Margins
     is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
     lists: Lists  # A line for each query, or one line if they are searched one at a time.
@@ -87,13 +88,19 @@ def begin(collector: Collector, line: int, query: int, length: float) -> None:
 @helper
 def offer(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
     """Measure the first `count` rows, keep those that qualify, and update the `prune_radius`."""
-    collector.collect(collector, line, query, ids, count, False)
+    collector.collect(collector, line, query, ids, count, _OFFER)
+
+
+@helper
+def deposit(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """An `offer` that spends no time on the `prune_radius`."""
+    collector.collect(collector, line, query, ids, count, _DEPOSIT)
 
 
 @helper
 def finish(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
     """Make a last `offer`, and deliver the answer."""
-    collector.collect(collector, line, query, ids, count, True)
+    collector.collect(collector, line, query, ids, count, _FINISH)
 
 
 @helper
@@ -295,11 +302,20 @@ def _report(collector: Collector, line: int, query: int) -> None:
         put(rows, query * k + place, -1)
 
 
-@wide_kernel
-def collect_rows(
-    collector: Collector, line: int, query: int, ids: Array, count: int, is_last: bool
-) -> None:
-    lists, k, state = collector.lists, collector.k, collector.lists.states[line]
+@helper
+def _list_all(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """Measure rows straight into a line that takes them all."""
+    lists, state = collector.lists, collector.lists.states[line]
+    end = line * lists.rows.shape[1] + state.count
+    collector.measure(collector, query, ids, 0, count, items_from(lists.distances, end))
+    for at in range(count):
+        put(lists.rows, end + at, item(ids, at))
+    state.count += count
+
+
+@helper
+def _sift(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    lists, state = collector.lists, collector.lists.states[line]
     measured, rows = on_stack(np.float64, _MEASURED_AT_ONCE), on_stack(np.int64, _MEASURED_AT_ONCE)
     for start in range(0, count, _MEASURED_AT_ONCE):
         size = min(_MEASURED_AT_ONCE, count - start)
@@ -310,17 +326,30 @@ def collect_rows(
                 row = first_eligible(collector, query, row)
             put(rows, at, row)
         if collector.goal == NEAREST:
-            append(lists, line, k, measured, rows, size)
+            append(lists, line, collector.k, measured, rows, size)
             continue
         for at in range(size):
             if item(measured, at) <= state.limit:
                 _log(collector, query, item(measured, at), item(rows, at))
-    if collector.goal != NEAREST:
+
+
+@wide_kernel
+def collect_rows(
+    collector: Collector, line: int, query: int, ids: Array, count: int, step: int
+) -> None:
+    lists, k, state = collector.lists, collector.k, collector.lists.states[line]
+    is_plain = collector.goal == NEAREST and not _has_exceptions(collector)
+    if count and is_plain and takes_all(lists, line, count):
+        _list_all(collector, line, query, ids, count)
+    else:
+        _sift(collector, line, query, ids, count)
+    if collector.goal != NEAREST or step == _DEPOSIT:
         return
-    if is_last:
+    if step == _FINISH:
         _report(collector, line, query)
+        return
     # Selecting costs about k, so a long list waits until enough has been added.
-    elif state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
+    if state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
         keep_nearest(lists, line, k, False)
     radius = prune_radius_for(collector.margins, state.limit, state.slack)
     state.prune_radius = min(state.prune_radius, radius)

@@ -39,6 +39,7 @@ from fastknn.runtime.simd.memory import item, prefetch, put, values_of
 from fastknn.runtime.spans import converted
 
 _PREFETCHED_BYTES = 8192
+_LANES = 8  # Narrower rows are measured without vectors.
 # Sparse rows are searched densely, or as bits, if that takes up to about so many times the memory.
 _MOST_GROWTH = 12
 _SPARSE_ROW_BYTES = 24  # What any sparse row costs, on top of its values.
@@ -208,6 +209,11 @@ def _dense_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
     ) -> None:
         raw, Q, params = collector.raw_rows, collector.queries, collector.metric_params
         values, width, size = values_of(raw, value_type), Q.shape[1], raw.shape[1]
+        if width < _LANES:  # So few instructions a row let the CPU look far enough ahead by itself.
+            for at in range(start, stop):
+                X, x = read(collector, values, item(ids, at) * width)
+                put(out, at - start, formula(X, x, Q, query * width, width, params))
+            return
         # Rows that are fetched while one is measured.
         lead = min(1 if size > 1024 else 4 if size > 128 else 16, stop - start)
         for at in range(start, start + lead):

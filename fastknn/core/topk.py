@@ -1,19 +1,28 @@
 """The one top-k: by (distance, row), amortised constant time for each row that is offered."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from fastknn.runtime.arrays import Array, Array2
 from fastknn.runtime.jit import helper, subroutine
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.lanes import lane_numbers16
+from fastknn.runtime.simd.lanes import (
+    bit_count,
+    bits,
+    highest_bit,
+    lane_numbers16,
+    lowest_bit,
+    zeros16,
+)
 from fastknn.runtime.simd.memory import item, load16, on_stack, put, store
 from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret, where
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
+_SPARE = 16 + PADDING  # `append` writes whole vectors too.
 _FEW = 32
+_SIZE_BITS = 2**63 - 1  # Of a float64: all but its sign.
 
 # A list's length, and the (distance, row) that a newcomer must beat. The last two belong to the
 # collector.
@@ -32,21 +41,21 @@ class Lists(Record):
 
 def new_lists(lines: int, most_k: int) -> Lists:
     """Lists for up to `most_k` rows on each of `lines`."""
-    shape = (lines, 2 * most_k + 8 + PADDING)
+    shape = (lines, 2 * most_k + _SPARE)
     return Lists(np.empty(shape), np.empty(shape, np.int64), np.empty(lines, STATE))
 
 
 @helper
-def _before(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+def _before(distance: Any, row: Any, other_distance: float, other_row: int) -> Any:
     return (distance < other_distance) | ((distance == other_distance) & (row < other_row))
 
 
 @subroutine
 def sort_between(
-    distances: Array, rows: Array, start: int, stop: int, first: int, end: int, weight: float
+    distances: Array, rows: Array, start: int, stop: int, first: int, end: int, by_distance: bool
 ) -> None:
     """Arrange entries start:stop so that places first:end hold what they would if all were sorted
-    by (weight * distance, row), with the smaller entries before them.
+    by (distance, row), or by row alone, with the smaller entries before them.
 
     A quicksort that skips the parts outside those places, and partitions without branches.
     """
@@ -58,11 +67,11 @@ def sort_between(
             pivot, pivot_row = item(distances, chosen), item(rows, chosen)
             put(distances, chosen, item(distances, start))
             put(rows, chosen, item(rows, start))
-            middle, bar = start, weight * pivot
+            middle, bar = start, pivot if by_distance else 0.0
             for at in range(start + 1, stop):
                 distance, row = item(distances, at), item(rows, at)
                 # Entries equal to the pivot go to alternate sides.
-                less = _before(weight * distance, row, bar, pivot_row + (at & 1))
+                less = _before(distance if by_distance else 0.0, row, bar, pivot_row + (at & 1))
                 put(distances, at, item(distances, middle + 1))
                 put(rows, at, item(rows, middle + 1))
                 put(distances, middle + 1, distance)
@@ -78,7 +87,7 @@ def sort_between(
                 stack[depth], stack[depth + 1], start = start, middle, middle + 1
             depth += 2
         if start < end and first < stop:
-            _sort_few(distances, rows, start, stop - start, weight)
+            _sort_few(distances, rows, start, stop - start, by_distance)
         if not depth:
             return
         depth -= 2
@@ -86,42 +95,31 @@ def sort_between(
 
 
 @helper
-def _sort_few(distances: Array, rows: Array, start: int, count: int, weight: float) -> None:
-    """Sort up to `_FEW` entries.
+def _sort_few(distances: Array, rows: Array, start: int, count: int, by_distance: bool) -> None:
+    """Sort up to `_FEW` entries: each goes to the place that is its count of smaller ones.
 
-    Each goes to the place that is its count of smaller keys. A key is one integer, made of the
-    distance in float32, the row, and the old place. An insertion sort then mends what that blurs.
+    They are compared as two integers: the distance's bits, and the row with the old place.
     """
     old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
-    keys, places = on_stack(np.int64, _FEW), on_stack(np.int64, _FEW)
+    majors, minors = on_stack(np.int64, _FEW), on_stack(np.int64, _FEW)
+    places = on_stack(np.int32, _FEW)
     for at in range(0, count, 16):
         some, their_rows = load16(distances, start + at), load16(rows, start + at)
         store(old_distances, at, some)
         store(old_rows, at, their_rows)
-        some = where(lane_numbers16() < count - at, some, 0)  # Stray subnormals are slow.
-        rough = convert(reinterpret(convert(some * weight, np.float32), np.int32), np.int64)
-        rough = where(rough < 0, rough * -1 - (2**31 + 1), rough)  # Negative bits run backwards.
-        minor = minimum(maximum(their_rows, 0), 2**26) * _FEW + lane_numbers16() + at
-        store(keys, at, rough * 2**32 + minor)
+        major = reinterpret(some, np.int64) & -np.int64(by_distance)
+        store(majors, at, where(major < 0, (major & _SIZE_BITS) * -1, major))
+        store(minors, at, minimum(their_rows, NO_ROW // _FEW) * _FEW + lane_numbers16() + at)
     for at in range(0, count, 16):
-        some_keys, smaller = load16(keys, at), lane_numbers16() & 0
-        for number in range(count):
-            smaller = smaller + convert(some_keys > item(keys, number), np.int64)
-        store(places, at, smaller)
-    for number in range(count):
-        put(distances, start + item(places, number), item(old_distances, number))
-        put(rows, start + item(places, number), item(old_rows, number))
-    for at in range(start + 1, start + count):
-        distance, row, to = item(distances, at), item(rows, at), at
-        while to > start:
-            other, other_row = item(distances, to - 1), item(rows, to - 1)
-            if not _before(weight * distance, row, weight * other, other_row):
-                break
-            put(distances, to, other)
-            put(rows, to, other_row)
-            to -= 1
-            put(distances, to, distance)
-            put(rows, to, row)
+        major, minor = load16(majors, at), load16(minors, at)
+        above, smaller = maximum(major + 1, major), convert(zeros16(), np.float64)
+        for other in range(count):
+            bar = where(minor > item(minors, other), above, major)
+            smaller = where(bar > item(majors, other), smaller + 1, smaller)
+        store(places, at, convert(smaller, np.int32))
+    for entry in range(count):
+        put(distances, start + item(places, entry), item(old_distances, entry))
+        put(rows, start + item(places, entry), item(old_rows, entry))
 
 
 @helper
@@ -132,20 +130,43 @@ def clear(lists: Lists, line: int, limit: float) -> None:
 
 
 @helper
+def takes_all(lists: Lists, line: int, count: int) -> bool:
+    """Whether a line has no limit yet, and has room for so many more rows."""
+    state = lists.states[line]
+    return state.limit == np.inf and state.count + count <= lists.rows.shape[1] - PADDING
+
+
+@helper
+def resume(lists: Lists, line: int, distances: Array, rows: Array) -> None:
+    """Start a cleared line from an earlier answer, which may be padded with rows of -1."""
+    state, start = lists.states[line], line * lists.rows.shape[1]
+    for at in range(len(rows)):
+        put(lists.distances, start + at, item(distances, at))
+        put(lists.rows, start + at, item(rows, at))
+        state.count += item(rows, at) >= 0
+
+
+@helper
 def append(lists: Lists, line: int, k: int, distances: Array, rows: Array, count: int) -> None:
-    """Add those of the first `count` rows that beat the line's limit. A row of -1 is none."""
-    state, start, at = lists.states[line], line * lists.rows.shape[1], 0
-    full = start + min(2 * k + 8, lists.rows.shape[1] - PADDING)
-    while at < count:
-        end, limit, last_row = start + state.count, state.limit, state.last_row
-        while at < count and end < full:
-            distance, row = item(distances, at), item(rows, at)
-            put(lists.distances, end, distance)
-            put(lists.rows, end, row)
-            at, end = at + 1, end + (_before(distance, row, limit, last_row) & (row >= 0))
-        state.count = end - start
-        if end == full:
+    """Add those of the first `count` rows that beat the line's limit. A row of -1 is none.
+
+    Both arrays are read in sixteens.
+    """
+    state, start = lists.states[line], line * lists.rows.shape[1]
+    for at in range(0, count, 16):
+        if state.count > min(2 * k, lists.rows.shape[1] - _SPARE):
             keep_nearest(lists, line, k, False)
+        some, their_rows, end = load16(distances, at), load16(rows, at), start + state.count
+        beats = _before(some, their_rows, state.limit, state.last_row) & (their_rows > -1)
+        chosen = bits(beats) & (1 << min(count - at, 16)) - 1
+        state.count += bit_count(chosen)
+        store(lists.distances, end, some)
+        store(lists.rows, end, their_rows)
+        while chosen & (chosen + 1):  # Unless the chosen lead, they close ranks.
+            gap, last = lowest_bit(~chosen), highest_bit(chosen)
+            put(lists.distances, end + gap, item(distances, at + last))
+            put(lists.rows, end + gap, item(rows, at + last))
+            chosen ^= 1 << gap | 1 << last
 
 
 @helper
@@ -153,7 +174,7 @@ def keep_nearest(lists: Lists, line: int, k: int, in_order: bool) -> None:
     """Cut a line down to its `k` nearest, sorted if `in_order`, and tighten its limit."""
     state, start = lists.states[line], line * lists.rows.shape[1]
     first = start if in_order else start + k - 1
-    sort_between(lists.distances, lists.rows, start, start + state.count, first, start + k, 1.0)
+    sort_between(lists.distances, lists.rows, start, start + state.count, first, start + k, True)
     if state.count >= k:
         last = start + k - 1
         state.count = k

@@ -124,7 +124,7 @@ def group_log(
     for query in range(len(ends)):
         stop = item(ends, query)
         if by_distance or stop - start < _FEWEST_FOR_RADIX:
-            sort_between(distances, rows, start, stop, start, stop, 1.0 if by_distance else 0.0)
+            sort_between(distances, rows, start, stop, start, stop, by_distance)
         else:  # The log is free by now.
             _sort_by_row(distances, rows, start, stop - start, logged_distances, logged_rows)
         start = stop

@@ -132,7 +132,7 @@ def cut_runs(
             _aim(cuts, cut, points, order, sample, run >= first_mixed)
             for at in range(start, stop):
                 put(heights, at, height_over(cuts, cut, line_of(points, item(order, at), width)))
-            sort_between(heights, order, start, stop, middle, middle + 1, 1.0)
+            sort_between(heights, order, start, stop, middle, middle + 1, True)
             put(cuts.heights, cut, item(heights, middle))
             put(cuts.rows, cut, item(order, middle))
             put(stops, waiting, middle)

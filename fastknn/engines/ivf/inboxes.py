@@ -11,7 +11,7 @@ from numba import types
 
 from fastknn.core.collector import Collector, begin, finish, offer
 from fastknn.core.shortlist import SPARE, Shortlist, keep_between, kth_bound
-from fastknn.core.topk import append
+from fastknn.core.topk import resume
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper, instruction, kernel
 from fastknn.runtime.records import Record
@@ -121,7 +121,7 @@ def empty_inboxes(
         place = item(places, query)
         begin(collector, 0, query, item(inboxes.lengths, place))
         known, rows = line_of(collector.distances, query, k), line_of(collector.rows, query, k)
-        append(lists, 0, k, known, rows, k)
+        resume(lists, 0, known, rows)
         count, link = 0, item(inboxes.heads, place)
         while link != END or count > few:
             while link != END and count < second_run - SPARE:

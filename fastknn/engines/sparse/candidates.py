@@ -119,7 +119,7 @@ def rows_wanted(collector: Collector) -> int:
 @subroutine
 def _best_first(held: Candidates, k: int) -> None:
     if 0 < k < held.count:
-        sort_between(held.least_gaps, held.tags, 0, held.count, k - 1, k, 1.0)
+        sort_between(held.least_gaps, held.tags, 0, held.count, k - 1, k, True)
 
 
 @subroutine

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastknn.core.collector import (
     begin,
+    deposit,
     finish,
     keep_eligible,
     keys_for,
@@ -258,7 +259,7 @@ def _line(queue: Array, at: int) -> Any:
 
 @helper
 def _finish_lines(walk: Walk, n_lines: int) -> None:
-    """Measure the shortlists. Their rows are all asked for first, so that they arrive together."""
+    """Measure the shortlists, and answer. Each step is taken on all lines, so that none waits."""
     collector = walk.collector
     for line in range(n_lines):
         ids = items_from(walk.shortlists.ids, line * walk.shortlist_size)
@@ -267,8 +268,11 @@ def _finish_lines(walk: Walk, n_lines: int) -> None:
         state, start = walk.lines[line], line * walk.shortlist_size
         ids, count = items_from(walk.shortlists.ids, start), state.end - start
         if state.query >= 0:
-            finish(collector, line, np.int64(state.query), ids, count)
+            deposit(collector, line, np.int64(state.query), ids, count)
         walk.work += 64 * count
+    for line in range(n_lines):
+        if walk.lines[line].query >= 0:
+            finish(collector, line, np.int64(walk.lines[line].query), walk.shortlists.ids, 0)
 
 
 @wide_kernel

@@ -193,14 +193,15 @@ def line_of(typing: Any, matrix: Any, line: Any, length: Any) -> Any:
 
 @instruction
 def items_from(typing: Any, array: Any, start: Any) -> Any:
-    """`array[start:]`, as cheaply."""
+    """`array.ravel()[start:]`, as cheaply."""
+    kind = array.copy(ndim=1)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         count = context.make_array(array)(context, builder, args[0]).nitems
         data = _address(context, builder, array, args[0], args[1], 1)
-        return _array_at(context, builder, array, data, builder.sub(count, args[1]))
+        return _array_at(context, builder, kind, data, builder.sub(count, args[1]))
 
-    return array(array, types.intp), generate
+    return kind(array, types.intp), generate
 
 
 @instruction

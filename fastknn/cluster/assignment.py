@@ -30,7 +30,8 @@ from fastknn.core.space import euclidean_lengths
 from fastknn.runtime.arrays import Array, Array2, aligned, frozen, padded
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.records import EMPTY, Record
-from fastknn.runtime.simd.lanes import bits, lane_min, lane_numbers16, lowest_bit
+from fastknn.runtime.simd.lanes import bits, lane_min, lane_numbers16
+from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import item, load16, put
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, convert, minimum, where
 from fastknn.runtime.threads import TASK_WORK
@@ -101,9 +102,8 @@ def _settled(
     radius = prune_radius_for(margins, math.sqrt(best), slack)
     limit = min(radius * radius - item(encoded.terms, row), NO_LIMIT)
     for first in range(0, table.shape[1], TILE_ROWS):
-        rivals = bits(load16(table, line * table.shape[1] + first) <= limit)
-        while rivals:
-            rival, rivals = first + lowest_bit(rivals), rivals & (rivals - 1)
+        for place in each_bit(bits(load16(table, line * table.shape[1] + first) <= limit)):
+            rival = first + place
             square = sqeuclidean(rows, start, exact, rival * width, width, exact)
             if square < best or (square == best and rival < label):
                 label, best = np.int64(rival), square

@@ -12,10 +12,10 @@ from fastknn.runtime.simd.lanes import (
     bits,
     lane_min,
     lane_numbers,
-    lowest_bit,
     to_front,
     zeros16,
 )
+from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import item, load8, load16, load64, put, sample16, store
 from fastknn.runtime.simd.order import copy_chosen
 from fastknn.runtime.simd.vector import convert, minimum, where
@@ -62,10 +62,9 @@ def keep_between(
         chosen = bits((many > above) & (many <= limit))
         if bit_count(chosen) > 16:
             break
-        while chosen:
-            at, chosen = start + lowest_bit(chosen), chosen & (chosen - 1)
-            put(shortlist.values, to, item(shortlist.values, at))
-            put(shortlist.ids, to, item(shortlist.ids, at))
+        for at in each_bit(chosen):
+            put(shortlist.values, to, item(shortlist.values, start + at))
+            put(shortlist.ids, to, item(shortlist.ids, start + at))
             to += 1
         start += 64
     for at in range(start, stop, 8):

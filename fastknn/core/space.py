@@ -14,10 +14,12 @@ from fastknn.runtime.jit import helper, kernel, wide_kernel
 from fastknn.runtime.simd.lanes import zeros16
 from fastknn.runtime.simd.memory import item, load8, load16, put, store
 from fastknn.runtime.simd.vector import TILE_QUERIES, convert, where
+from fastknn.runtime.threads import run_spans
 
 SPARE_ROWS = TILE_QUERIES - 1  # After the last point, so that a last tile can read whole.
 _SAMPLE = 64
 _CACHED_ROWS = 256
+_LIFT_CYCLES = 20  # For one value, roughly.
 
 
 @helper
@@ -116,11 +118,19 @@ class Space(NamedTuple):
         """Write the points of C-ordered rows, from the place `at` of each of `columns`."""
         embed_columns(self.lifted(rows), self.centre, self.scales, columns, at)
 
-    def lifted(self, rows: Array) -> Array:
-        if self.metric.lift is None:
+    def lifted(self, rows: Array, n_jobs: int | None = 1) -> Array:
+        if (lift := self.metric.lift) is None:
             return rows
         lifted = np.empty((len(rows), self.width))
-        self.metric.lift(self.metric, rows, self.anchor, lifted)
+        if n_jobs == 1:
+            lift(self.metric, rows, self.anchor, lifted)
+        else:
+            run_spans(
+                lambda span: lift(self.metric, rows[span], self.anchor, lifted[span]),
+                len(rows),
+                _LIFT_CYCLES * self.width,
+                n_jobs,
+            )
         return lifted
 
     def margins_for(self, rounding: float, underflow: float) -> Margins:

@@ -12,16 +12,18 @@ from fastknn.runtime.simd.lanes import (
     bits,
     highest_bit,
     lane_numbers16,
+    lane_sum,
     lowest_bit,
     zeros16,
 )
 from fastknn.runtime.simd.memory import item, load16, on_stack, put, store
-from fastknn.runtime.simd.vector import convert, maximum, minimum, reinterpret, where
+from fastknn.runtime.simd.vector import convert, minimum, reinterpret, where
 
 PADDING = 16  # Spare entries that a list needs at its end, since sorting reads whole vectors.
 NO_ROW = 2**62
 _SPARE = 16 + PADDING  # `append` writes whole vectors too.
 _FEW = 32
+_ROW_RANGE = 2**53  # A row, a rank and a place fit in one key.
 _SIZE_BITS = 2**63 - 1  # Of a float64: all but its sign.
 
 # A list's length, and the (distance, row) that a newcomer must beat. The last two belong to the
@@ -95,31 +97,39 @@ def sort_between(
 
 
 @helper
-def _sort_few(distances: Array, rows: Array, start: int, count: int, by_distance: bool) -> None:
-    """Sort up to `_FEW` entries: each goes to the place that is its count of smaller ones.
-
-    They are compared as two integers: the distance's bits, and the row with the old place.
-    """
-    old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
-    majors, minors = on_stack(np.int64, _FEW), on_stack(np.int64, _FEW)
-    places = on_stack(np.int32, _FEW)
+def _rank(keys: Array, count: int, ranks: Array) -> bool:
+    """Count the smaller keys for each of the first `count`. Return whether any two are equal."""
+    total = 0.0
     for at in range(0, count, 16):
-        some, their_rows = load16(distances, start + at), load16(rows, start + at)
-        store(old_distances, at, some)
-        store(old_rows, at, their_rows)
-        major = reinterpret(some, np.int64) & -np.int64(by_distance)
-        store(majors, at, where(major < 0, (major & _SIZE_BITS) * -1, major))
-        store(minors, at, minimum(their_rows, NO_ROW // _FEW) * _FEW + lane_numbers16() + at)
-    for at in range(0, count, 16):
-        major, minor = load16(majors, at), load16(minors, at)
-        above, smaller = maximum(major + 1, major), convert(zeros16(), np.float64)
+        # Floats make LLVM add under a mask, where integers would take a further instruction.
+        some, smaller = load16(keys, at), zeros16()
         for other in range(count):
-            bar = where(minor > item(minors, other), above, major)
-            smaller = where(bar > item(majors, other), smaller + 1, smaller)
-        store(places, at, convert(smaller, np.int32))
+            smaller = where(some > item(keys, other), smaller + 1, smaller)
+        store(ranks, at, convert(smaller, np.int32))
+        total += lane_sum(where(lane_numbers16() < count - at, smaller, 0))
+    return 2 * total < count * (count - 1)
+
+
+@helper
+def _sort_few(distances: Array, rows: Array, start: int, count: int, by_distance: bool) -> None:
+    """Sort up to `_FEW` entries: each goes to its rank, which takes no branches."""
+    old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
+    keys, ranks = on_stack(np.int64, _FEW), on_stack(np.int32, _FEW)
+    for at in range(0, count, 16):
+        store(old_distances, at, load16(distances, start + at))
+        store(old_rows, at, load16(rows, start + at))
+        # As integers, stray values past the end cannot be slow. Negative ones run backwards.
+        key = reinterpret(load16(old_distances, at), np.int64) & -np.int64(by_distance)
+        store(keys, at, where(key < 0, (key & _SIZE_BITS) * -1, key))
+    if _rank(keys, count, ranks):  # Ties go by row, and then by the old place.
+        for at in range(0, count, 16):
+            row = minimum(load16(old_rows, at), _ROW_RANGE - 1)
+            key = convert(load16(ranks, at), np.int64) * _ROW_RANGE + row
+            store(keys, at, key * _FEW + lane_numbers16() + at)
+        _rank(keys, count, ranks)
     for entry in range(count):
-        put(distances, start + item(places, entry), item(old_distances, entry))
-        put(rows, start + item(places, entry), item(old_rows, entry))
+        put(distances, start + item(ranks, entry), item(old_distances, entry))
+        put(rows, start + item(ranks, entry), item(old_rows, entry))
 
 
 @helper

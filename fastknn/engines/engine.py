@@ -77,6 +77,15 @@ class Engine(Searchable, Protocol):
         """Its own short cuts, if it has any."""
 
 
+class SharesBatches(Protocol):
+    """A way to answer queries may offer this, if it divides them better than in equal spans."""
+
+    def shared_workspace(
+        self, source: Source, n_queries: int, most_k: int, threads: int
+    ) -> Workspace:
+        """A workspace for the k nearest, whose search runs on so many threads."""
+
+
 @runtime_checkable
 class PrunesByKeys(Protocol):
     """An engine may offer this. Any other passes over ineligible rows one by one."""

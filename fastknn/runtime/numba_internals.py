@@ -20,7 +20,7 @@ from numba.core import cgutils, compiler, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.imputils import lower_constant
+from numba.core.imputils import RefType, iternext_impl, lower_constant
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import infer_getattr, lower_builtin
@@ -29,7 +29,7 @@ from fastknn.runtime.cache import KernelFiles
 from fastknn.runtime.cpu import Level
 from fastknn.runtime.garbage import gc_paused
 
-__all__ = ["cgutils", "lower_constant", "populate_array"]
+__all__ = ["RefType", "cgutils", "iternext_impl", "lower_constant", "populate_array"]
 
 Function = Callable[..., Any]
 

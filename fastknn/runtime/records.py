@@ -169,10 +169,10 @@ class Record(_Struct, metaclass=_RecordClass):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self))})"
 
-    def reset(self) -> None:
-        """Give each field that has a default that value again."""
+    def reset(self, like: Self | None = None) -> None:
+        """Give each field that has a default that value again, or the one that it has in `like`."""
         for name, default in self._defaults.items():
-            setattr(self, name, default)
+            setattr(self, name, default if like is None else getattr(like, name))
 
     def _replace(self, **changes: Any) -> Self:
         return type(self)(*self, **changes)

@@ -1,4 +1,4 @@
-"""Two common jobs for threads: copying an array, and working on items of unequal sizes."""
+"""Common jobs for threads: copying an array, and dividing items whose work is unequal."""
 
 import itertools
 from collections.abc import Callable
@@ -8,6 +8,8 @@ import numpy as np
 
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import Result, divide, run, run_spans
+
+_FINEST_SHARE = 12  # Of a thread's items. Shorter spans would cost more than they even out.
 
 
 def converted(array: Array, dtype: Any, n_jobs: int | None) -> Array:
@@ -36,3 +38,12 @@ def run_by_offsets(
     """`run_spans` over items that cost `work_each` cycles for each unit between their `offsets`."""
     spans, threads = divide(int(offsets[-1] - offsets[0]) + 1, work_each, n_jobs)
     return run(function, cut_evenly(offsets, len(spans)), threads)
+
+
+def shrinking_spans(count: int, threads: int, shortest: int) -> list[slice]:
+    """Long spans first, and then ever shorter ones, so that no thread waits long for the last."""
+    ends, least = [0], max(shortest, count // (_FINEST_SHARE * threads))
+    while left := count - ends[-1]:
+        length = min(left, max(2 * left // (3 * threads), min(least, -(-count // threads))))
+        ends.append(ends[-1] + (length if threads > 1 else left))
+    return list(map(slice, ends, ends[1:]))

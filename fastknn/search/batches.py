@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
 from fastknn.core.copy_counts import copy_counts
 from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
-from fastknn.engines.engine import Searchable, Workspace
+from fastknn.engines.engine import Searchable, SharesBatches, Workspace
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.threads import run_spans
+from fastknn.runtime.threads import divide, run, run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.request import Answer, Request
 
@@ -94,21 +94,56 @@ class BatchRunner:
         return log
 
     def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        work, longest = (
+            self.engine.query_cycles() + NEIGHBOUR_CYCLES * k,
+            self.engine.largest_batch(k),
+        )
+        spans, threads = divide(len(rows), work, request.n_jobs, longest)
+        # `isinstance` of a protocol takes as long as a small search.
+        if threads > 1 and hasattr(self.engine, SharesBatches.shared_workspace.__name__):
+            return self._search_together(request, k, distances, rows, spans, threads)
+
         def search(span: slice) -> int:
             return self._search(request.part(span), k, distances[span], rows[span])
 
-        work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
-        return sum(run_spans(search, len(rows), work, request.n_jobs, self.engine.largest_batch(k)))
+        return sum(run(search, spans, threads))
+
+    def _search_together(
+        self,
+        request: Request,
+        k: int,
+        distances: Array,
+        rows: Array,
+        spans: list[slice],
+        threads: int,
+    ) -> int:
+        """The engine gets a span for each thread at once, and divides them in its own way."""
+        engine = cast(SharesBatches, self.engine)
+
+        def search(some: list[slice]) -> int:
+            span = slice(some[0].start, some[-1].stop)
+            workspace = engine.shared_workspace(self.source, span.stop - span.start, k, threads)
+            self._load(workspace.collector, request.part(span), k, distances[span], rows[span])
+            return workspace.search()
+
+        return sum(
+            run(search, [spans[at : at + threads] for at in range(0, len(spans), threads)], 1)
+        )
 
     def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
         kept = self._workspace(len(rows), k)
-        collector = kept.workspace.collector
-        self.source.load(collector, request.queries, request.name)
-        collector.k, collector.distances, collector.rows = k, distances, rows
-        is_restricted = _restrict(collector, request)
+        is_restricted = self._load(kept.workspace.collector, request, k, distances, rows)
         cycles = kept.workspace.search()
         self._keep(kept, is_restricted)
         return cycles
+
+    def _load(
+        self, collector: Collector, request: Request, k: int, distances: Array, rows: Array
+    ) -> bool:
+        """Give the collector its call, and return whether some rows may not answer it."""
+        self.source.load(collector, request.queries, request.name)
+        collector.k, collector.distances, collector.rows = k, distances, rows
+        return _restrict(collector, request)
 
     def _workspace(self, count: int, k: int) -> _Kept:
         try:

@@ -14,7 +14,8 @@ from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.simd.lanes import bits, lane_sum, lowest_bit
+from fastknn.runtime.simd.lanes import bits, lane_sum
+from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import item, line_of, load8, put, store
 from fastknn.runtime.simd.vector import where
 
@@ -50,11 +51,9 @@ def _count(shape: Shape, norm: Norm, walk: Walk, query: int, stand_in: float) ->
         whole = shape.powers_to_farthest(norm, tree.bounds, node, point) <= inner
         within += lane_sum(where(whole, load8(tree.sizes, node * FAN_OUT), 0))
         near = shape.powers_to_children(norm, tree.bounds, node, point) <= outer
-        partly = bits(near) & ~bits(whole)
         work += 4 * FAN_OUT
-        while partly:
-            first, size = child_of(tree, node * FAN_OUT + lowest_bit(partly))
-            partly &= partly - 1
+        for child in each_bit(bits(near) & ~bits(whole)):
+            first, size = child_of(tree, node * FAN_OUT + child)
             if size == INNER:
                 put(stack, waiting, first)
                 waiting += 1

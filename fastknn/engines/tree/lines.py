@@ -71,7 +71,8 @@ class Walk(Record):
     lifted: Array2[np.float64] = EMPTY  # The queries, if the metric changes them for the space.
     n_deferred: Counter = 0
     done: Counter = 0  # Queries that have been given a line.
-    in_flight: Counter = 0  # Lines in use when a call ran out of its budget.
+    in_flight: Counter = 0  # Lines in use when a call ran out of its budget,
+    walking: Counter = 0  # and a bit for each of them that had not ended.
     work: Counter = 0  # Points looked at.
 
 

@@ -5,8 +5,6 @@ predict. So some dozens of queries walk at once, each on a *line*. In each round
 sorted into queues by the step that they need, and each queue is run by a loop without branches.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastknn.core.collector import (
@@ -28,12 +26,10 @@ from fastknn.core.shortlist import (
     NO_LIMIT,
     keep_between,
     kth_bound,
-    push,
 )
 from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
 from fastknn.engines.tree.lines import (
     FLOOR,
-    MOST_LINES,
     MOST_UNBOUNDED,
     SORTED,
     Walk,
@@ -42,28 +38,20 @@ from fastknn.engines.tree.lines import (
 )
 from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_codes, child_of
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
-from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.simd.lanes import bits, highest_bit, zeros16
+from fastknn.runtime.simd.lanes import bit_count, bits, highest_bit, zeros16
+from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import (
     item,
     items_from,
     line_of,
     load8,
     load16,
-    on_stack,
     prefetch,
-    put,
     store,
 )
 from fastknn.runtime.simd.order import ascending, descending, least_of_both
 from fastknn.runtime.simd.vector import convert, minimum, reinterpret, where
-
-
-@helper
-def _enqueue(queue: Array, count: int, line: int, belongs: bool) -> int:
-    put(queue, count, line)
-    return count + belongs
 
 
 @helper
@@ -88,35 +76,53 @@ def _start(norm: Norm, walk: Walk, line: int, query: int) -> None:
 
 
 @helper
-def _open_node(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
-    """Stack the children that are near enough, and hold an eligible key."""
+def _bound_children(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
+    """Put the codes of a node's children on top of the stack, with -1 for those of no use."""
     state, bounds = walk.lines[line], walk.key_bounds
     node, point = np.int64(state.start), line_of(walk.points, line, len(walk.centre))
     prefetch(walk.tree.children, node * 2 * FAN_OUT)
     codes = child_codes(shape, norm, walk.tree, node, point)
+    is_near = reinterpret(codes & -FAN_OUT, np.float32) <= state.limit
     if len(bounds.least):
         least, greatest = (
             load8(bounds.least, node * FAN_OUT),
             load8(bounds.greatest, node * FAN_OUT),
         )
         keys = keys_for(walk.collector, np.int64(state.query))
-        codes = where(may_pass(keys, least, greatest), codes, 2**31 - 1)
-    codes = descending(codes)
-    powers = reinterpret(codes & -FAN_OUT, np.float32)
-    places = (codes & (FAN_OUT - 1)) + node * FAN_OUT
-    state.top = push(walk.stacks, np.int64(state.top), powers, places, bits(powers <= state.limit))
+        is_near = is_near & may_pass(keys, least, greatest)
+    store(walk.stacks.ids, state.top, where(is_near, codes, (codes & 0) - 1))
+    state.size = bit_count(bits(is_near))
 
 
 @helper
-def _pop(walk: Walk, line: int) -> tuple[bool, bool]:
-    """Take the last child that is still near enough. Return whether one was found, and whether
-    the walk goes on."""
-    state, floor = walk.lines[line], line * walk.stack_size + FLOOR
+def _stack_children(walk: Walk, line: int) -> None:
+    """Turn those codes into entries, with the nearest child last."""
+    state, stacks = walk.lines[line], walk.stacks
+    top, codes = np.int64(state.top), descending(load8(stacks.ids, state.top))
+    state.top += state.size
+    store(stacks.ids, top, (codes & (FAN_OUT - 1)) + state.start * FAN_OUT)
+    store(stacks.values, top, reinterpret(codes & -FAN_OUT, np.float32))
+
+
+@helper
+def _pop(walk: Walk, line: int) -> bool:
+    """Drop entries down to the last that is still near enough, or else `FLOOR` of them.
+
+    Return whether one was found. It is then just above the top.
+    """
+    state = walk.lines[line]
     near = bits(load16(walk.stacks.values, state.top - FLOOR) <= state.limit)
-    at = state.top - FLOOR + highest_bit(near | 1)
-    state.start, state.size = child_of(walk.tree, np.int64(item(walk.stacks.ids, at)))
-    state.top = max(at, floor)
-    return near != 0, (near != 0) | (at > floor)
+    state.top += highest_bit(near | 1) - FLOOR
+    return near != 0
+
+
+@helper
+def _go_to_child(walk: Walk, line: int) -> bool:
+    """Return whether the child that was popped is a node."""
+    state = walk.lines[line]
+    start, size = child_of(walk.tree, np.int64(item(walk.stacks.ids, state.top)))
+    state.start, state.size = start, size
+    return size == INNER
 
 
 @helper
@@ -203,58 +209,45 @@ def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
 def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int) -> bool:
     """Take the lines on until `walk.work` passes `stop_at`. Return whether all have ended."""
     collector, lines = walk.collector, walk.lines
-    walking, at_nodes = on_stack(np.int32, MOST_LINES), on_stack(np.int32, MOST_LINES)
-    at_leaves = on_stack(np.int32, MOST_LINES)
     rank = rows_for_bound(collector)
     by_leaf = 0 < rank <= SORTED and not selects_rows(collector)
     # A shortlist is first trimmed when that can shorten the limit. Leaves may do so on their own.
     least_due = LEAF_SIZE if by_leaf else rank or min(collector.k // 2, MOST_UNBOUNDED) + 1
-    for line in range(n_lines):
-        put(walking, line, line)
-        put(at_nodes, line, line)
-        if not walk.in_flight:
+    walking, at_nodes, work = walk.walking, 0, walk.work
+    if not walking:
+        walking = at_nodes = (1 << n_lines) - 1
+        for line in range(n_lines):
             lines[line].due = lines[line].end + least_due
-    n_walking, n_nodes, work = n_lines, 0 if walk.in_flight else n_lines, walk.work
     while True:
-        for at in range(n_nodes):
-            _open_node(shape, norm, walk, _line(at_nodes, at))
-        if not n_walking or work > stop_at:
+        work += 4 * FAN_OUT * bit_count(at_nodes)
+        for line in each_bit(at_nodes):
+            _bound_children(shape, norm, walk, line)
+        for line in each_bit(at_nodes):
+            _stack_children(walk, line)
+        if not walking or work > stop_at:
             break
-        work += 4 * FAN_OUT * n_nodes
 
-        queued, n_walking, n_nodes, n_leaves = n_walking, 0, 0, 0
-        for at in range(queued):
-            line = _line(walking, at)
-            found, goes_on = _pop(walk, line)
-            n_walking = _enqueue(walking, n_walking, line, goes_on)
-            n_nodes = _enqueue(at_nodes, n_nodes, line, found & (lines[line].size == INNER))
-            n_leaves = _enqueue(at_leaves, n_leaves, line, found & (lines[line].size != INNER))
-        work += LEAF_SIZE * n_leaves
-
-        # From here, `at_leaves` keeps the lines that need each further step.
-        queued, n_leaves = n_leaves, 0
-        for at in range(queued):
-            line = _line(at_leaves, at)
-            n_leaves = _enqueue(at_leaves, n_leaves, line, _scan_leaf(norm, walk, line))
+        arrived = at_nodes = near = due = 0
+        for line in each_bit(walking):
+            arrived |= np.int64(_pop(walk, line)) << line
+        for line in each_bit(walking & ~arrived):
+            walking ^= np.int64(lines[line].top <= line * walk.stack_size + FLOOR) << line
+        for line in each_bit(arrived):
+            at_nodes |= np.int64(_go_to_child(walk, line)) << line
+        work += LEAF_SIZE * bit_count(arrived & ~at_nodes)
+        for line in each_bit(arrived & ~at_nodes):
+            near |= np.int64(_scan_leaf(norm, walk, line)) << line
         if by_leaf:
-            for at in range(n_leaves):
-                _merge_least(walk, _line(at_leaves, at))
-            for at in range(n_leaves):
-                line = _line(at_leaves, at)
+            for line in each_bit(near):
+                _merge_least(walk, line)
+            for line in each_bit(near):
                 _tighten(norm, walk, line, item(walk.least_powers, line * SORTED + rank - 1))
-        queued, n_leaves = n_leaves, 0
-        for at in range(queued):
-            line = _line(at_leaves, at)
-            n_leaves = _enqueue(at_leaves, n_leaves, line, _shortlist_leaf(walk, line))
-        for at in range(n_leaves):
-            work += _trim(norm, walk, _line(at_leaves, at), rank, least_due)
-    walk.work = work
-    return n_walking == 0
-
-
-@helper
-def _line(queue: Array, at: int) -> Any:
-    return np.int64(item(queue, at)) & (MOST_LINES - 1)  # numba then knows it is not negative.
+        for line in each_bit(near):
+            due |= np.int64(_shortlist_leaf(walk, line)) << line
+        for line in each_bit(due):
+            work += _trim(norm, walk, line, rank, least_due)
+    walk.work, walk.walking = work, walking
+    return walking == 0
 
 
 @helper

@@ -115,7 +115,9 @@ def _sort_few(distances: Array, rows: Array, start: int, count: int, by_distance
     """Sort up to `_FEW` entries: each goes to its rank, which takes no branches."""
     old_distances, old_rows = on_stack(np.float64, _FEW), on_stack(np.int64, _FEW)
     keys, ranks = on_stack(np.int64, _FEW), on_stack(np.int32, _FEW)
-    for at in range(0, count, 16):
+    for at in range(0, _FEW, 16):  # Up to `count`, LLVM would make this a call of memcpy.
+        if at >= count:
+            break
         store(old_distances, at, load16(distances, start + at))
         store(old_rows, at, load16(rows, start + at))
         # As integers, stray values past the end cannot be slow. Negative ones run backwards.

@@ -21,7 +21,7 @@ NO_COPIES = frozen(np.empty(0, np.int32))
 _FEW_VALUES = 2000  # Sorting this many costs less than hashing is worth.
 _MIX, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _BUCKET_ROWS, _MOST_BUCKET_BITS = 4096, 10  # A bucket's hash table stays in cache.
-_LEAD = 16  # Rows that are fetched ahead.
+_LEAD = 32  # Rows that are fetched ahead.
 
 
 @helper
@@ -74,13 +74,15 @@ def link_buckets(hashes: Array, order: Array, starts: Array, table: Array, links
 def cut_unequal(words: Array, also_zero: Any, start: int, stop: int, links: Array) -> None:
     width = words.shape[1]
     for row in range(start, stop):
-        prefetch(words, max(item(links, min(row + _LEAD, stop - 1)), 0) * width)
-        other, equal = max(item(links, row), row), True
+        later = max(item(links, min(row + _LEAD, stop - 1)), 0) * width
+        prefetch(words, later)
+        prefetch(words, later + width - 1)
+        other = max(item(links, row), row)
         for j in range(width):
-            own = _word(words, row * width + j, also_zero)
-            equal &= own == _word(words, other * width + j, also_zero)
-        if not equal:
-            put(links, row, -1)
+            own, theirs = item(words, row * width + j), item(words, other * width + j)
+            if own != theirs and (own | theirs) != also_zero:
+                put(links, row, -1)
+                break
 
 
 def link_hashes(hashes: Array, n_jobs: int | None) -> Array:
@@ -166,8 +168,12 @@ def number_values(links: Array, count: int, numbers: Array) -> None:
 
 def distinct_rows(rows: Array) -> tuple[Array, Array]:
     """The highest of each set of equal C-ordered rows, and each row's place among those."""
-    links, numbers = link_duplicates(rows), np.empty(len(rows), np.int32)
-    distinct = np.flatnonzero(links < 0)
+    return distinct_among(link_duplicates(rows))
+
+
+def distinct_among(links: Array) -> tuple[Array, Array]:
+    """`distinct_rows`, from the rows' links."""
+    distinct, numbers = np.flatnonzero(links < 0), np.empty(len(links), np.int32)
     number_values(links, len(distinct), numbers)
     return distinct, numbers
 

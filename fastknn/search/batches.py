@@ -14,6 +14,7 @@ from fastknn.engines.engine import Searchable, SharesBatches, Workspace
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import divide, run, run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
+from fastknn.search.repeats import FEWEST_QUERIES, answer_repeats
 from fastknn.search.request import Answer, Request
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
@@ -39,14 +40,16 @@ class BatchRunner:
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
         count = len(request.queries)
-        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         if count == 1:  # Nothing to divide.
+            distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
             cycles = self._search(request, k, distances, rows)
-        else:
-            cycles = self._search_spans(request, k, distances, rows)
-        if tally is not None:
-            tally.append(cycles)
-        return distances, rows
+            if tally is not None:
+                tally.append(cycles)
+            return distances, rows
+        search = partial(self._search_spans, k=k, tally=[] if tally is None else tally)
+        if count >= FEWEST_QUERIES and len(self.source.next_copy) and tally is None:
+            return answer_repeats(search, request)
+        return search(request)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
@@ -93,42 +96,29 @@ class BatchRunner:
         self._keep(kept, True)
         return log
 
-    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
-        work, longest = (
-            self.engine.query_cycles() + NEIGHBOUR_CYCLES * k,
-            self.engine.largest_batch(k),
-        )
-        spans, threads = divide(len(rows), work, request.n_jobs, longest)
-        # `isinstance` of a protocol takes as long as a small search.
-        if threads > 1 and hasattr(self.engine, SharesBatches.shared_workspace.__name__):
-            return self._search_together(request, k, distances, rows, spans, threads)
+    def _search_spans(self, request: Request, k: int, tally: list[int]) -> Answer:
+        engine, count = self.engine, len(request.queries)
+        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        work = engine.query_cycles() + NEIGHBOUR_CYCLES * k
+        spans, threads = divide(count, work, request.n_jobs, engine.largest_batch(k))
 
         def search(span: slice) -> int:
             return self._search(request.part(span), k, distances[span], rows[span])
 
-        return sum(run(search, spans, threads))
-
-    def _search_together(
-        self,
-        request: Request,
-        k: int,
-        distances: Array,
-        rows: Array,
-        spans: list[slice],
-        threads: int,
-    ) -> int:
-        """The engine gets a span for each thread at once, and divides them in its own way."""
-        engine = cast(SharesBatches, self.engine)
-
-        def search(some: list[slice]) -> int:
-            span = slice(some[0].start, some[-1].stop)
-            workspace = engine.shared_workspace(self.source, span.stop - span.start, k, threads)
-            self._load(workspace.collector, request.part(span), k, distances[span], rows[span])
+        def search_together(span: slice) -> int:
+            size, part = span.stop - span.start, request.part(span)
+            workspace = cast(SharesBatches, engine).shared_workspace(self.source, size, k, threads)
+            self._load(workspace.collector, part, k, distances[span], rows[span])
             return workspace.search()
 
-        return sum(
-            run(search, [spans[at : at + threads] for at in range(0, len(spans), threads)], 1)
-        )
+        # `isinstance` of a protocol takes as long as a small search.
+        if threads > 1 and hasattr(engine, SharesBatches.shared_workspace.__name__):
+            starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
+            cycles = run(search_together, list(map(slice, starts, [*starts[1:], count])), 1)
+        else:
+            cycles = run(search, spans, threads)
+        tally.append(sum(cycles))
+        return distances, rows
 
     def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
         kept = self._workspace(len(rows), k)

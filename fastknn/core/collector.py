@@ -19,12 +19,12 @@ from fastknn.core.topk import NO_ROW, Lists, append, clear, keep_nearest, takes_
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, subroutine, wide_kernel
 from fastknn.runtime.records import EMPTY, Counter, Record
-from fastknn.runtime.simd.memory import item, items_from, on_stack, prefetch, put
+from fastknn.runtime.simd.memory import item, items_from, on_stack, prefetch, prefetch_line, put
 
 # The goals: the k nearest rows, all within a radius, or only how many those are.
 NEAREST, WITHIN, COUNT = range(3)
 ANY_COUNT = 2**40  # The k of a radius query.
-_MEASURED_AT_ONCE = 256
+_MEASURED_AT_ONCE, _FETCHED_BYTES = 256, 2048
 _OFFER, _DEPOSIT, _FINISH = range(3)
 
 
@@ -192,8 +192,7 @@ def keep_eligible(collector: Collector, query: int, found: Shortlist, start: int
 def prefetch_query(collector: Collector, query: int) -> None:
     """Start fetching what a query will soon need."""
     if len(collector.queries):
-        prefetch(collector.queries, query * collector.width)
-        prefetch(collector.queries, (query + 1) * collector.width - 1)
+        prefetch_line(collector.queries, query)
     if collector.goal == NEAREST:
         for at in (query * collector.k, (query + 1) * collector.k - 1):
             prefetch(collector.distances, at)
@@ -208,10 +207,20 @@ def prefetch_rows(collector: Collector, ids: Array, count: int) -> None:
     """Start fetching rows that will probably be offered."""
     raw, next_copy = collector.raw_rows, collector.next_copy
     for at in range(count):
-        prefetch(raw, item(ids, at) * raw.shape[1])
-        prefetch(raw, (item(ids, at) + 1) * raw.shape[1] - 1)
+        prefetch_line(raw, item(ids, at))
         if len(next_copy):
             prefetch(next_copy, item(ids, at))
+
+
+@helper
+def prefetch_offer(collector: Collector, line: int, query: int, ids: Array, count: int) -> None:
+    """Start fetching what an `offer` of dense rows will read first."""
+    lists, start = collector.lists, line * collector.lists.rows.shape[1]
+    for at in range(start, start + min(collector.k + 8, 24), 8):
+        prefetch(lists.distances, at)
+        prefetch(lists.rows, at)
+    prefetch_line(collector.queries, query)
+    prefetch_rows(collector, ids, min(count, 1 + _FETCHED_BYTES // collector.raw_rows.shape[1]))
 
 
 # Behind `offer` and `finish`.

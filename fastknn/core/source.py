@@ -35,10 +35,9 @@ from fastknn.core.topk import new_lists
 from fastknn.core.values import all_measurable
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
-from fastknn.runtime.simd.memory import item, prefetch, put, values_of
+from fastknn.runtime.simd.memory import item, prefetch_line, put, values_of
 from fastknn.runtime.spans import converted
 
-_PREFETCHED_BYTES = 8192
 _LANES = 8  # Narrower rows are measured without vectors.
 # Sparse rows are searched densely, or as bits, if that takes up to about so many times the memory.
 _MOST_GROWTH = 12
@@ -217,22 +216,15 @@ def _dense_measurer(formula: Any, dtype: np.dtype[Any]) -> Any:
         # Rows that are fetched while one is measured.
         lead = min(1 if size > 1024 else 4 if size > 128 else 16, stop - start)
         for at in range(start, start + lead):
-            _fetch_row(raw, item(ids, at))
+            prefetch_line(raw, item(ids, at))
         for at in range(start, stop):
             if at + lead < stop:
-                _fetch_row(raw, item(ids, at + lead))
+                prefetch_line(raw, item(ids, at + lead))
             X, x = read(collector, values, item(ids, at) * width)
             put(out, at - start, formula(X, x, Q, query * width, width, params))
 
     measure.__name__ = measure.__qualname__ = f"measure_{formula.__name__}_{dtype}"
     return kernel(measure)
-
-
-@helper
-def _fetch_row(raw: Array, row: int) -> None:
-    size = raw.shape[1]
-    for at in range(row * size, row * size + min(size, _PREFETCHED_BYTES), 64):
-        prefetch(raw, at)
 
 
 @helper

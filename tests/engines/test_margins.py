@@ -256,7 +256,7 @@ def test_sums_of_bytes_are_exact(codec, sign):
     rows = runs_of_ones(300)
     panel, terms = packed(codec, rows)
     values, _ = tile_terms(codec, panel, terms, sign * rows)
-    products = (terms.values[:, 0] - values) / (2 * panel.scales.astype(float) ** 2)
+    products = (terms.values[:, 0] - values) / (2 * panel.scales[: len(values)].astype(float) ** 2)
     codes = panel.words[:, :, 0].copy().view(np.int8).astype(float)
     np.testing.assert_allclose(products, sign * (codes**2).sum(axis=1), rtol=4 * U, atol=0.4)
 

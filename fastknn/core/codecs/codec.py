@@ -28,7 +28,8 @@ from fastknn.runtime.simd.memory import item, load16, on_stack, put, spread, sto
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS, maximum
 
 SLAB_BLOCKS = 64  # At most this many blocks are scanned before the limits are tightened.
-_TILE_VALUES = TILE_QUERIES * TILE_ROWS
+SPARE_BLOCKS = 15  # Entries at the end of an array by block, which is read in sixteens.
+TILE_VALUES = TILE_QUERIES * TILE_ROWS
 
 
 class Panel(Record):
@@ -36,7 +37,7 @@ class Panel(Record):
 
     words: Array3[np.float32]  # (block, word, 16): values, or four codes in the bits of one.
     starts: Array3[np.float32]  # (block, segment, 16): the bits that sums of codes start from.
-    scales: Array1[np.float32]  # For each block, the value of a code of 1.
+    scales: Array1[np.float32]  # For each block, the value of a code of 1. Has `SPARE_BLOCKS`.
     ids: Array2[np.int32]  # (block, 16)
     first_block: Array1[np.int64]  # For each cell, and one more for the end.
     origins: Array2[np.float32]  # (cell, column padded to eights): what is taken off its points.
@@ -46,7 +47,7 @@ class RowTerms(Record):
     """What the rows of a panel add to a tile's values. It is infinite for padding."""
 
     values: Array2[np.float32]  # (block, 16)
-    least: Array1[np.float32]  # Of each block.
+    least: Array1[np.float32]  # Of each block. Has `SPARE_BLOCKS`.
 
 
 class EncodedQueries(Record):
@@ -144,7 +145,7 @@ def shortlist_passing(tile: Tile, first: int, block: int, values: Any) -> None:
         lines = lines_within(values, limits)
     if not lines:
         return
-    stored = on_stack(np.float32, _TILE_VALUES)
+    stored = on_stack(np.float32, TILE_VALUES)
     store_tile(stored, 0, values, TILE_ROWS)
     while lines:
         line = lowest_bit(lines) >> 3

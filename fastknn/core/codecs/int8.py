@@ -24,8 +24,9 @@ from fastknn.core.codecs.codec import (
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper
 from fastknn.runtime.simd.lanes import any_above, lane_max, lane_sum, zero_tile, zeros8, zeros16
-from fastknn.runtime.simd.memory import item, load8, load16, on_stack, spread, store
+from fastknn.runtime.simd.memory import item, load8, load16, on_stack, spread, store, store_tile
 from fastknn.runtime.simd.vector import (
+    TILE_QUERIES,
     TILE_ROWS,
     absolute,
     add_product,
@@ -38,7 +39,7 @@ from fastknn.runtime.simd.vector import (
 
 SEGMENT_WORDS = 32
 SEGMENT_COLUMNS = 4 * SEGMENT_WORDS
-SLAB_LINES = SLAB_BLOCKS * 8
+SLAB_LINES = SLAB_BLOCKS * TILE_QUERIES
 LEAST_SCALE = np.float32(2**-60)  # Values whose squares underflow then round to zero.
 # Rounding a million columns adds up to 512 to this, and two such lengths multiply to under 2^30.
 _PER_LENGTH = np.float32(1 / 32_000)
@@ -153,11 +154,11 @@ class Int8(Codec):
         for block in range(start, stop):
             if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
                 products = self.segment_products(panel, codes, first, block, 0)
-                if unscreened or any_above(products, spread(needed, (block - start) * 8, 1)):
+                if unscreened or any_above(products, spread(needed, block - start, SLAB_BLOCKS)):
                     shortlist_products(tile, first, block, products)
             else:
                 products = self.products(panel, codes, first, block)
-                if unscreened or any_above(products, spread(needed, (block - start) * 8, 1)):
+                if unscreened or any_above(products, spread(needed, block - start, SLAB_BLOCKS)):
                     shortlist_products(tile, first, block, products)
 
 
@@ -165,16 +166,19 @@ class Int8(Codec):
 def fill_needed(tile: Tile, first: int, start: int, stop: int, needed: Array) -> bool:
     """Nearly all tiles fail, so their test stays in integers: can the shortest row pass?
 
-    `needed` gets, for each block from `start` and each line, the product that a row must exceed.
+    `needed` gets, for each line and each block from `start`, the product that a row must exceed.
     Return True instead if rows have limits of their own: those differ too much for such a test.
     """
     if len(tile.row_limits):
+        for at in range(0, SLAB_LINES, 16):
+            store(needed, at, reinterpret(zeros16(), np.int32))
         return True
-    for block in range(start, stop):
-        room = load8(tile.limits, 0) - item(tile.terms.least, block)
-        products = room / _factors(tile.panel, tile.queries, first, block)
+    limits, scales = spread(tile.limits, 0, 1), spread(tile.queries.scales, first, 1)
+    for block in range(start, stop, 16):
+        room = limits - load16(tile.terms.least, block)
+        products = room / (scales * (load16(tile.panel.scales, block) * -2))
         products = minimum(maximum(products, -(2**30)), 2**30)
-        store(needed, (block - start) * 8, convert(products, np.int32) - 2)
+        store_tile(needed, block - start, convert(products, np.int32) - 2, SLAB_BLOCKS)
     return False
 
 

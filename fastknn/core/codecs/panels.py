@@ -5,22 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from fastknn.core.codecs.codec import Codec, EncodedQueries, Panel, RowTerms, Tile
+from fastknn.core.codecs.codec import (
+    SPARE_BLOCKS,
+    TILE_VALUES,
+    Codec,
+    EncodedQueries,
+    Panel,
+    RowTerms,
+    Tile,
+)
 from fastknn.core.norms import ROUNDING
+from fastknn.core.shortlist import NO_LIMIT
 from fastknn.core.space import SPARE_ROWS
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned, frozen, padded
 from fastknn.runtime.jit import helper, kernel, wide_kernel
-from fastknn.runtime.simd.lanes import lane_min
+from fastknn.runtime.simd.lanes import bits, lane_min
 from fastknn.runtime.simd.memory import (
     item,
     line_of,
+    load8,
     load16,
+    on_stack,
     prefetch,
     put,
+    store,
     store_tile,
 )
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 from fastknn.runtime.threads import run_spans
+
+_TOGETHER = 8
 
 # The kernels below as callbacks, once a codec is bound to them.
 Encode = Callable[
@@ -96,24 +110,52 @@ def pack_blocks(
 def encode_queries(
     codec: Codec, queries: EncodedQueries, origin: Array, points: Array, ids: Array, count: int
 ) -> None:
-    """Encode the points with the first `count` ids, less `origin`."""
+    """Encode the points with the first `count` ids, less `origin`.
+
+    A few points take each step together, since the second waits for the end of the first.
+    """
     columns = queries.columns
-    for line in range(count):
-        later = item(ids, min(line + 2, count - 1))
-        for j in range(0, columns, 16):
-            prefetch(points, later * points.shape[1] + j)
-        point = line_of(points, item(ids, line), columns)
-        square, scale = codec.size(point, origin)
-        loss = codec.write(point, origin, scale, queries.codes, line, codec.query_offset)
-        charge = codec.charge(square, loss, columns) * queries.charged
-        put(queries.squares, line, square)
-        put(queries.terms, line, _shrunk(square, columns) - charge)
-        put(queries.scales, line, scale)
+    for first in range(0, count, _TOGETHER):
+        for line in range(first, min(first + _TOGETHER, count)):
+            later = item(ids, min(line + _TOGETHER, count - 1))
+            for j in range(0, columns, 16):
+                prefetch(points, later * points.shape[1] + j)
+            square, scale = codec.size(line_of(points, item(ids, line), columns), origin)
+            put(queries.squares, line, square)
+            put(queries.scales, line, scale)
+        for line in range(first, min(first + _TOGETHER, count)):
+            point, square = line_of(points, item(ids, line), columns), item(queries.squares, line)
+            scale = item(queries.scales, line)
+            loss = codec.write(point, origin, scale, queries.codes, line, codec.query_offset)
+            charge = codec.charge(square, loss, columns) * queries.charged
+            put(queries.terms, line, _shrunk(square, columns) - charge)
+
+
+@helper
+def _shortlist_all(codec: Codec, tile: Tile, first: int, start: int, stop: int) -> None:
+    """For lines that have no limit yet, or are spare."""
+    stored, passed = on_stack(np.float32, TILE_VALUES), tile.passed
+    for block in range(start, stop):
+        values = codec.values(tile.panel, tile.terms, tile.queries, first, block)
+        store_tile(stored, 0, values, TILE_ROWS)
+        ids = load16(tile.panel.ids, block * TILE_ROWS)
+        for line in range(TILE_QUERIES):
+            at = item(tile.ends, line) + (block - start) * TILE_ROWS
+            store(passed.values, at, load16(stored, line * TILE_ROWS))
+            store(passed.ids, at, ids)
+    for line in range(TILE_QUERIES):
+        if item(tile.limits, line) > 0:
+            put(tile.ends, line, item(tile.ends, line) + (stop - start) * TILE_ROWS)
 
 
 @wide_kernel
 def filter_slab(codec: Codec, tile: Tile, first: int, start: int, stop: int) -> None:
     """Shortlist the rows of blocks start:stop that pass, for six queries from `first`."""
+    limits = load8(tile.limits, 0)
+    is_open = 0 if len(tile.row_limits) else bits(limits == NO_LIMIT)
+    if is_open and is_open | bits(limits == -np.inf) == 2**TILE_QUERIES - 1:
+        _shortlist_all(codec, tile, first, start, stop - 1)  # The last block may hold padding.
+        start = stop - 1
     codec.filter(tile, first, start, stop)
 
 
@@ -129,7 +171,7 @@ def fill_values(
 ) -> None:
     """Write the values of queries start:stop for all rows of the panel. `table` has spare lines."""
     for first in range(start, stop, TILE_QUERIES):
-        for block in range(len(panel.scales)):
+        for block in range(len(panel.ids)):
             values = codec.values(panel, terms, queries, first, block)
             store_tile(
                 table, (first - start) * table.shape[1] + block * TILE_ROWS, values, table.shape[1]
@@ -149,8 +191,9 @@ def new_panel(
     words, starts = (
         aligned((blocks, n, TILE_ROWS)) for n in (codec.words(width), codec.segments(width))
     )
-    panel = Panel(words, starts, np.empty(blocks, np.float32), ids, first_block, origins)
-    return panel, RowTerms(aligned((blocks, TILE_ROWS)), np.empty(blocks, np.float32))
+    scales, least = np.ones((2, blocks + SPARE_BLOCKS), np.float32)
+    panel = Panel(words, starts, scales, ids, first_block, origins)
+    return panel, RowTerms(aligned((blocks, TILE_ROWS)), least)
 
 
 def pack(

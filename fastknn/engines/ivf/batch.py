@@ -13,7 +13,8 @@ from fastknn.runtime.simd.memory import item
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
 RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of each line's run of rows that passed a tile.
-PICKS = TILE_QUERIES * RUN  # Where one more run starts, for the rows that go on next.
+# Tiles take turns on two sets of runs. One more run starts here, for the rows that go on next.
+PICKS = 2 * TILE_QUERIES * RUN
 
 
 class Batch(Record):

@@ -8,7 +8,7 @@ import numpy as np
 from fastknn.cluster.assignment import Assigner
 from fastknn.cluster.lloyd import Clustering
 from fastknn.cluster.seeding import random_centres
-from fastknn.core.codecs.codec import Codec, Panel, RowTerms
+from fastknn.core.codecs.codec import SPARE_BLOCKS, Codec, Panel, RowTerms
 from fastknn.core.codecs.panels import pack
 from fastknn.core.margins import CLAMP, cast_margins
 from fastknn.core.norms import L2
@@ -135,7 +135,9 @@ def _quantiser(
         centres=as_blocks(centres, np.inf),
         radii=np.sqrt(np.maximum.reduceat(extremes[:, 1], panel.first_block[:-1])),
         gaps=np.sqrt(squared_gaps, dtype=np.float32),
-        estimate_terms=RowTerms(estimates, extremes[:, 0].copy()),
+        estimate_terms=RowTerms(
+            estimates, np.append(extremes[:, 0], np.ones(SPARE_BLOCKS, np.float32))
+        ),
     )
 
 

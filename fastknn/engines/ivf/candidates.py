@@ -12,15 +12,15 @@ import numpy as np
 
 from fastknn.core.collector import Collector, tighten_bound
 from fastknn.core.shortlist import Shortlist, keep_between, kth_bound
-from fastknn.engines.ivf.refine_codes import fetch_refine_code, refine_distance
+from fastknn.engines.ivf.refine_codes import refine_distance
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.simd.memory import item, prefetch, prefetch_line, put
 
 # How many rows wait, and the most that any of their gaps can exceed its value.
 CANDIDATE_STATE = np.dtype([("count", "i8"), ("doubt", "f8")])
-_AHEAD = 4
+_FETCHED_BYTES = 2048
 
 
 class Candidates(Record):
@@ -63,6 +63,28 @@ def narrow(candidates: Candidates, collector: Collector, query: int) -> None:
 
 
 @helper
+def prefetch_candidates(candidates: Candidates, query: int) -> None:
+    prefetch(candidates.states, query)
+    prefetch(candidates.shortlist.values, query * candidates.stride)
+    prefetch(candidates.shortlist.ids, query * candidates.stride)
+
+
+@helper
+def _lead(rows: Array) -> int:
+    """How many refine codes to fetch ahead."""
+    return 2 + _FETCHED_BYTES // rows.shape[1]
+
+
+@helper
+def prefetch_refining(candidates: Candidates, query: int, ids: Array, count: int) -> None:
+    """Start fetching what `refine` reads first."""
+    prefetch_candidates(candidates, query)
+    prefetch_line(candidates.query_codes, query)
+    for at in range(min(count, _lead(candidates.row_codes))):
+        prefetch_line(candidates.row_codes, item(ids, at))
+
+
+@helper
 def refine(candidates: Candidates, collector: Collector, query: int, ids: Array, count: int) -> int:
     """Of the first `count` ids, leave those to be offered now, and return how many they are."""
     rows, queries, shortlist = candidates.row_codes, candidates.query_codes, candidates.shortlist
@@ -70,12 +92,13 @@ def refine(candidates: Candidates, collector: Collector, query: int, ids: Array,
         return count
     state, radius = candidates.states[query], collector.lists.states[query].prune_radius
     start, before, kept = query * candidates.stride, state.count, 0
-    for ahead in range(count + _AHEAD):
+    lead = min(_lead(rows), count)
+    for ahead in range(count + lead):
         if ahead < count:
-            fetch_refine_code(rows, item(ids, ahead))
-        if ahead < _AHEAD:
+            prefetch_line(rows, item(ids, ahead))
+        if ahead < lead:
             continue
-        row = item(ids, ahead - _AHEAD)
+        row = item(ids, ahead - lead)
         square, doubt = refine_distance(rows, row, queries, query)
         doubt *= candidates.caution
         if square > (radius + doubt) * (radius + doubt):

@@ -12,13 +12,13 @@ import numpy as np
 
 from fastknn.core.collector import begin, keep_eligible, selects_rows
 from fastknn.core.shortlist import keep_between, kth_bound, push
-from fastknn.engines.ivf.batch import RUN, Batch
-from fastknn.engines.ivf.candidates import Candidates, narrow, refine, release
+from fastknn.engines.ivf.batch import Batch
+from fastknn.engines.ivf.candidates import Candidates, narrow, prefetch_candidates, refine, release
 from fastknn.runtime.arrays import Array, Array1
 from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.lanes import bit_count, bits, lane_numbers
-from fastknn.runtime.simd.memory import item, load8, put
+from fastknn.runtime.simd.memory import item, load8, prefetch, put
 
 # The highest estimate that can still come in, and how many have beaten the k-th lately.
 ESTIMATE_STATE = np.dtype([("limit", "f8"), ("better", "i8")])
@@ -35,11 +35,14 @@ class Estimates(Record):
     def start(self, query: int) -> None:
         self.states[query].limit, self.states[query].better = np.inf, 0
 
-    def hand_on(self, batch: Batch, first: int, line: int) -> int:
-        start, end = line * RUN, item(batch.tile.ends, line)
-        if end > start:
-            query = np.int64(item(batch.visitors.ids, first + line))
-            _nominate(self, batch, query, start, end, item(batch.tile.queries.terms, first + line))
+    def look_ahead(self, batch: Batch, line: int, start: int, end: int) -> None:
+        query, candidates = np.int64(item(batch.visitors.ids, line)), batch.candidates
+        prefetch(self.states, query)
+        prefetch_candidates(candidates, query)
+
+    def hand_on(self, batch: Batch, line: int, start: int, end: int) -> int:
+        query = np.int64(item(batch.visitors.ids, line))
+        _nominate(self, batch, query, start, end, item(batch.tile.queries.terms, line))
         return 0
 
     def last_rows(self, batch: Batch, query: int) -> tuple[int, int]:

@@ -8,11 +8,11 @@ import numpy as np
 from fastknn.core.shortlist import Shortlist, new_shortlist
 from fastknn.engines.ivf.batch import RUN
 from fastknn.engines.ivf.inboxes import Inboxes, post
-from fastknn.engines.ivf.refine_codes import fetch_refine_code, refine_distance
+from fastknn.engines.ivf.refine_codes import refine_distance
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import subroutine
 from fastknn.runtime.records import Counter, Record
-from fastknn.runtime.simd.memory import item, put
+from fastknn.runtime.simd.memory import item, prefetch_line, put
 
 _ENOUGH = 128
 _AHEAD = 6
@@ -30,18 +30,19 @@ class Hits(Record):
     found: Shortlist
     count: Counter = 0
 
-    def hand_on(self, meeting: Any, first: int, line: int) -> int:
-        tile, start = meeting.tile, line * RUN
-        count = item(tile.ends, line) - start
-        for at in range(count):
-            term = item(tile.queries.terms, first + line)
-            put(self.guests, self.count, item(meeting.guests.places, first + line))
-            put(self.hosts.ids, self.count, item(tile.passed.ids, start + at))
-            put(self.hosts.values, self.count, item(tile.passed.values, start + at) + term)
+    def look_ahead(self, meeting: Any, line: int, start: int, end: int) -> None:
+        """`post_hits` does so by itself."""
+
+    def hand_on(self, meeting: Any, line: int, start: int, end: int) -> int:
+        tile, term = meeting.tile, item(meeting.tile.queries.terms, line)
+        for at in range(start, end):
+            put(self.guests, self.count, item(meeting.guests.places, line))
+            put(self.hosts.ids, self.count, item(tile.passed.ids, at))
+            put(self.hosts.values, self.count, item(tile.passed.values, at) + term)
             self.count += 1
         if self.count >= _ENOUGH:
             post_hits(self)
-        return count
+        return end - start
 
 
 def new_hits(inboxes: Inboxes, refine_codes: Array, is_squared: bool) -> Hits:
@@ -60,8 +61,8 @@ def post_hits(hits: Hits) -> None:
         gap: float = np.float64(item(hits.hosts.values, at))
         if len(codes):
             later = min(at + _AHEAD, hits.count - 1)
-            fetch_refine_code(codes, item(ids, item(hits.guests, later)))
-            fetch_refine_code(codes, item(ids, item(hits.hosts.ids, later)))
+            prefetch_line(codes, item(ids, item(hits.guests, later)))
+            prefetch_line(codes, item(ids, item(hits.hosts.ids, later)))
             square, doubt = refine_distance(codes, item(ids, host), codes, item(ids, guest))
             gap = math.sqrt(square) - doubt
         elif hits.is_squared:

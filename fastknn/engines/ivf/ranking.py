@@ -1,13 +1,15 @@
-"""From a tile to the collector, exactly. `estimates.py` has the same three steps for a recall."""
+"""From a tile to the collector, exactly. `estimates.py` has the same steps for a recall."""
 
 import numpy as np
 
-from fastknn.core.collector import keep_eligible, offer, selects_rows
+from fastknn.core.collector import keep_eligible, offer, prefetch_offer, selects_rows
 from fastknn.core.shortlist import keep_between, kth_bound
-from fastknn.engines.ivf.batch import PICKS, RUN, Batch
-from fastknn.engines.ivf.candidates import refine, release
+from fastknn.engines.ivf.batch import PICKS, Batch
+from fastknn.engines.ivf.candidates import prefetch_refining, refine, release
 from fastknn.runtime.records import Record
-from fastknn.runtime.simd.memory import item
+from fastknn.runtime.simd.memory import item, items_from
+
+_MOST_FETCHED = 32
 
 
 class Bounds(Record):
@@ -16,15 +18,23 @@ class Bounds(Record):
     def start(self, query: int) -> None:
         """Prepare for a query."""
 
-    def hand_on(self, batch: Batch, first: int, line: int) -> int:
-        """Empty the run of a tile's line, and return how many rows were checked.
+    def look_ahead(self, batch: Batch, line: int, start: int, end: int) -> None:
+        """Start fetching what `hand_on` will read, unless it first selects among many rows."""
+        query, ids = np.int64(item(batch.visitors.ids, line)), batch.tile.passed.ids
+        count = end - start if end - start <= min(2 * batch.collector.k, _MOST_FETCHED) else 0
+        if len(batch.candidates.row_codes):
+            prefetch_refining(batch.candidates, query, items_from(ids, start), count)
+        else:
+            prefetch_offer(batch.collector, query, query, items_from(ids, start), count)
+
+    def hand_on(self, batch: Batch, line: int, start: int, end: int) -> int:
+        """Empty the run start:end of an encoded query, and return how many rows were checked.
 
         The most promising rows go first, and may rule out the others.
         """
         passed, share, checked = batch.tile.passed, batch.collector.k, 0
-        query = np.int64(item(batch.visitors.ids, first + line))
-        start, end = line * RUN, item(batch.tile.ends, line)
-        if end > start and selects_rows(batch.collector):
+        query = np.int64(item(batch.visitors.ids, line))
+        if selects_rows(batch.collector):
             end = keep_eligible(batch.collector, query, passed, start, end)
         while end > start:
             cut = kth_bound(passed.values, start, end, share) if end - start > 2 * share else np.inf
@@ -33,7 +43,7 @@ class Bounds(Record):
             chosen = refine(batch.candidates, batch.collector, query, batch.picks, chosen)
             if chosen:
                 offer(batch.collector, query, query, batch.picks, chosen)
-            limit = batch.limit(first + line)
+            limit = batch.limit(line)
             end, share = keep_between(passed, start, end, cut, limit, start), 2 * share
         return checked
 

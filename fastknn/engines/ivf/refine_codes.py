@@ -6,7 +6,7 @@ The loss has a relative rounding error like any float32 sum, and u|x| more from 
 the prune radius allows for. The product of the codes is exact, and their squares nearly so: the
 squared distance errs by under 2^-50 of the squares, and its root by 2^-25 of the lengths.
 
-A line holds a point's codes, padded to sixteens, and then three float64 that share its cache lines.
+A line holds a point's codes, padded to 32s, and then three float64 that share its cache lines.
 """
 
 import math
@@ -22,10 +22,9 @@ from fastknn.runtime.simd.lanes import (
     lane_sum,
     pair_products,
     zero_doubles,
-    zeros8,
     zeros16,
 )
-from fastknn.runtime.simd.memory import item, load16, prefetch, put, store, values_of
+from fastknn.runtime.simd.memory import item, load16, load32, put, store, values_of
 from fastknn.runtime.simd.vector import (
     absolute,
     add_product,
@@ -61,6 +60,8 @@ def write_refine_codes(points: Array, lines: Array, largest_code: int) -> None:
             losses, shorts = add_product(losses, lost, lost), convert(codes, np.int16)
             squares = squares + convert(pair_products(shorts, shorts), np.float64)
             store(lines, point * lines.shape[1] + j, convert(codes, lines.dtype))
+        if width & 16:
+            store(lines, point * lines.shape[1] + width, convert(zeros16(), lines.dtype))
         end, square = _end(lines, point), lane_sum(squares) * scale * scale
         loss = math.sqrt(lane_sum(losses)) * (1 + 2 * (width + 8) * ROUNDING)
         put(terms, end + _SCALE, scale)
@@ -69,21 +70,13 @@ def write_refine_codes(points: Array, lines: Array, largest_code: int) -> None:
 
 
 @helper
-def fetch_refine_code(lines: Array, point: int) -> None:
-    size = lines.shape[1]
-    for at in range(point * size, (point + 1) * size, 64):
-        prefetch(lines, at)
-    prefetch(lines, (point + 1) * size - 1)
-
-
-@helper
 def refine_distance(rows: Array, row: int, queries: Array, query: int) -> tuple[float, float]:
     """The squared distance of a coded row and query, and how far off its root can be."""
-    sums = reinterpret(zeros8(), np.int32)
-    for j in range(0, rows.shape[1] - TAIL_BYTES, 16):
-        codes = convert(load16(rows, row * rows.shape[1] + j), np.int16)
-        others = convert(load16(queries, query * queries.shape[1] + j), np.int16)
-        sums = sums + pair_products(codes, others)
+    sums, width = reinterpret(zeros16(), np.int32), rows.shape[1] - TAIL_BYTES
+    own, theirs = row * rows.shape[1], query * queries.shape[1]
+    for j in range(0, width, 32):
+        codes = convert(load32(rows, own + j), np.int16)
+        sums = sums + pair_products(codes, convert(load32(queries, theirs + j), np.int16))
     X, x = values_of(rows, np.float64), _end(rows, row)
     Q, q = values_of(queries, np.float64), _end(queries, query)
     product = item(X, x + _SCALE) * item(Q, q + _SCALE) * lane_sum(sums)
@@ -93,7 +86,7 @@ def refine_distance(rows: Array, row: int, queries: Array, query: int) -> tuple[
 
 def new_refine_codes(count: int, width: int, dtype: Any) -> Array:
     """Lines for so many points: in int8 for rows, and in int16 for queries."""
-    return np.empty((count, padded(width, 16) + TAIL_BYTES // np.dtype(dtype).itemsize), dtype)
+    return np.empty((count, padded(width, 32) + TAIL_BYTES // np.dtype(dtype).itemsize), dtype)
 
 
 def largest_query_code(width: int) -> int:

@@ -13,7 +13,8 @@ from fastknn.engines.ivf.estimates import Estimates
 from fastknn.engines.ivf.ranking import Bounds
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_numbers
-from fastknn.runtime.simd.memory import item, line_of, load8, put, store
+from fastknn.runtime.simd.masks import each_bit
+from fastknn.runtime.simd.memory import item, line_of, load8, on_stack, put, store
 from fastknn.runtime.simd.vector import TILE_QUERIES, where
 
 _SLAB_WORDS = 3072  # With 64 bytes for each, a slab stays in a core's own cache.
@@ -21,27 +22,48 @@ _LONG_CALL = 6  # Budgets. Ctrl-C is still seen in about a tenth of a second.
 
 
 @helper
+def _run_start(line: int) -> int:
+    return line % (2 * TILE_QUERIES) * RUN
+
+
+@helper
+def _filter_lines(batch: Any, first: int, count: int, start: int, stop: int) -> int:
+    """Run the tile of the lines from `first`. Return a bit for each that some rows pass for."""
+    tile, lines, passing = batch.tile, min(TILE_QUERIES, count - first), 0
+    stop, first_run = batch.last_block(first, lines, start, stop), _run_start(first)
+    if stop == start:
+        return 0
+    for line in range(TILE_QUERIES):
+        limit = min(batch.limit(first + line), NO_LIMIT) if line < lines else -np.inf
+        put(tile.limits, line, limit)
+        put(tile.ends, line, first_run + line * RUN)
+    batch.filter(tile, first, start, stop)
+    for line in range(TILE_QUERIES):
+        passing |= np.int64(item(tile.ends, line) > first_run + line * RUN) << line
+    return passing
+
+
+@helper
 def scan_cell(ranking: Any, batch: Any, cell: int, count: int) -> int:
     """Hand on the rows that pass for `count` encoded queries, and count those checked.
 
+    A tile's rows wait for the next tile, while memory fetches what their checks will read.
     `batch` is a `Batch` or a `Meeting`.
     """
-    tile = batch.tile
+    tile, ends = batch.tile, on_stack(np.int64, TILE_QUERIES)
     start, stop = item(tile.panel.first_block, cell), item(tile.panel.first_block, cell + 1)
     slab, checked = min(max(_SLAB_WORDS // tile.panel.words.shape[1], 1), SLAB_BLOCKS), 0
     for block in range(start, stop, slab):
-        for first in range(0, count, TILE_QUERIES):
-            lines = min(TILE_QUERIES, count - first)
-            end = batch.last_block(first, lines, block, min(block + slab, stop))
-            if end == block:
-                continue
-            for line in range(TILE_QUERIES):
-                limit = min(batch.limit(first + line), NO_LIMIT) if line < lines else -np.inf
-                put(tile.limits, line, limit)
-                put(tile.ends, line, line * RUN)
-            batch.filter(tile, first, block, end)
-            for line in range(lines):
-                checked += ranking.hand_on(batch, first, line)
+        waiting, end = 0, min(block + slab, stop)
+        for first in range(0, count + TILE_QUERIES, TILE_QUERIES):
+            passing = _filter_lines(batch, first, count, block, end) if first < count else 0
+            for place in each_bit(waiting):
+                line = first - TILE_QUERIES + place
+                checked += ranking.hand_on(batch, line, _run_start(line), item(ends, place))
+            for place in each_bit(passing):
+                put(ends, place, item(tile.ends, place))
+                ranking.look_ahead(batch, first + place, _run_start(first + place), ends[place])
+            waiting = passing
     return checked
 
 

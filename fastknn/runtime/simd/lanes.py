@@ -195,6 +195,18 @@ def any_lane(typing: Any, masks: Any) -> Any:
 
 
 @instruction
+def any_non_negative(typing: Any, tile: Any) -> Any:
+    """Whether any lane of a tile of integers is. Their signs are joined first, which is quicker."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        signs = functools.reduce(builder.and_, cgutils.unpack_tuple(builder, args[0]))
+        mask = compare(builder, ">=", signs, ir.Constant(signs.type, None))
+        return cgutils.is_not_null(builder, _as_bits(builder, mask))
+
+    return types.boolean(tile), generate
+
+
+@instruction
 def bit_count(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import config, types
 
 from fastknn.runtime.cpu import HAS_NEON
-from fastknn.runtime.jit import instruction
+from fastknn.runtime.jit import helper, instruction
 from fastknn.runtime.numba_internals import cgutils, populate_array
 from fastknn.runtime.simd.vector import (
     I32,
@@ -21,6 +21,8 @@ from fastknn.runtime.simd.vector import (
     call_llvm,
     shuffle,
 )
+
+_MOST_FETCHED = 8192  # Bytes.
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, lanes: int) -> Any:
@@ -51,6 +53,11 @@ def load8(typing: Any, array: Any, at: Any) -> Any:
 @instruction
 def load16(typing: Any, array: Any, at: Any) -> Any:
     return load_lanes(array, 16)
+
+
+@instruction
+def load32(typing: Any, array: Any, at: Any) -> Any:
+    return load_lanes(array, 32)
 
 
 @instruction
@@ -151,6 +158,17 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return types.none(array, types.intp), generate
+
+
+@helper
+def prefetch_line(matrix: Any, line: int) -> None:
+    """Ask for a whole line of a matrix. Of a very long one, the CPU finds the rest by itself."""
+    start, length = line * matrix.shape[1], min(matrix.shape[1], _MOST_FETCHED // matrix.itemsize)
+    at, last = start, start + length - 1
+    while at < last:
+        prefetch(matrix, at)
+        at += 64 // matrix.itemsize
+    prefetch(matrix, last)
 
 
 def _array_at(context: Any, builder: Any, kind: Any, data: Any, count: Any) -> Any:

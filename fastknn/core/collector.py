@@ -356,9 +356,8 @@ def collect_rows(
         return
     if step == _FINISH:
         _report(collector, line, query)
-        return
     # Selecting costs about k, so a long list waits until enough has been added.
-    if state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
+    elif state.count > k + k // 8 or (state.count >= k and state.last_row == NO_ROW):
         keep_nearest(lists, line, k, False)
     radius = prune_radius_for(collector.margins, state.limit, state.slack)
     state.prune_radius = min(state.prune_radius, radius)

@@ -98,7 +98,8 @@ class _ByAddress:
 
     def __set__(self, record: "Record", value: Any) -> None:
         if self._is_callback:
-            kernel, choices = getattr(value, "func", value), getattr(value, "args", ())
+            is_bound = type(value) is functools.partial
+            kernel, choices = (value.func, value.args) if is_bound else (value, ())
             address = _callback_address(type(record), self._name, kernel, tuple(map(type, choices)))
         elif type(value) is self._class:
             address = ctypes.addressof(value)
@@ -132,7 +133,11 @@ class _RecordClass(type(_Struct)):  # type: ignore[misc]
             layout[key] = field
             slots.append((field.slot, kind))
         namespace.update(_fields_=slots, _fields=tuple(layout), _layout=layout, _defaults=defaults)
-        return super().__new__(cls, name, bases, namespace)
+        record_class = super().__new__(cls, name, bases, namespace)
+        blank = _Struct.__new__(record_class)
+        _Struct.__init__(blank, **defaults)
+        record_class._blank = bytes(blank)  # It points to `_defaults`, which the class keeps.
+        return record_class
 
 
 @dataclass_transform()
@@ -146,15 +151,21 @@ class Record(_Struct, metaclass=_RecordClass):
     _fields: ClassVar[tuple[str, ...]]
     _layout: ClassVar[dict[str, Field]]
     _defaults: ClassVar[dict[str, Any]]
+    _blank: ClassVar[bytes]
+
+    def __new__(cls, *args: Any, **named: Any) -> Self:
+        return cls.from_buffer_copy(cls._blank)  # Quicker than setting each default.
 
     def __init__(self, *args: Any, **named: Any) -> None:
-        values = {**self._defaults, **dict(zip(self._fields, args, strict=False)), **named}
-        if len(values) != len(self._layout):
-            raise TypeError(f"{type(self).__name__} takes {self._fields}, not {tuple(values)}")
-        for name, (_, _, dtype, ndim) in self._layout.items():
+        if args:
+            named = dict(zip(self._fields, args, strict=False)) | named
+        if len(self._defaults | named) != len(self._layout):
+            raise TypeError(f"{type(self).__name__} takes {self._fields}, not {tuple(named)}")
+        for name, value in named.items():
+            _, _, dtype, ndim = self._layout[name]
             if ndim:
-                _check_array(name, values[name], dtype, ndim)
-            setattr(self, name, values[name])
+                _check_array(name, value, dtype, ndim)
+            setattr(self, name, value)
 
     if numba.config.BOUNDSCHECK:
 

@@ -44,6 +44,12 @@ def thread_count(n_jobs: int | None) -> int:
     return min([cores, *(int(cap) for cap in caps if cap.isdecimal() and int(cap))])
 
 
+def settled_n_jobs(n_jobs: int | None, values: int) -> int | None:
+    """`n_jobs` for all steps of a job on so many values. Finding the threads takes a while, so a
+    job that will need them does it once."""
+    return thread_count(n_jobs) if values > _LEAST_WORK // 10 else n_jobs
+
+
 def _affinity() -> frozenset[int]:
     """The cores that this thread may run on, where the system tells."""
     return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ())

@@ -23,7 +23,7 @@ _LEAST_K = 32  # So that one workspace serves all the usual k.
 
 class _Kept(NamedTuple):
     workspace: Workspace
-    n_queries: int
+    n_queries: int | None  # None if it is not to be kept.
     most_k: int
 
 
@@ -40,16 +40,14 @@ class BatchRunner:
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
         count = len(request.queries)
-        if count == 1:  # Nothing to divide.
-            distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
-            cycles = self._search(request, k, distances, rows)
-            if tally is not None:
-                tally.append(cycles)
-            return distances, rows
-        search = partial(self._search_spans, k=k, tally=[] if tally is None else tally)
-        if count >= FEWEST_QUERIES and len(self.source.next_copy) and tally is None:
-            return answer_repeats(search, request)
-        return search(request)
+        if count >= FEWEST_QUERIES and tally is None and len(self.source.next_copy):
+            return answer_repeats(partial(self.nearest, k=k, tally=[]), request)
+        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        search = self._search if count == 1 else self._search_spans
+        cycles = search(request, k, distances, rows)
+        if tally is not None:
+            tally.append(cycles)
+        return distances, rows
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
@@ -96,61 +94,52 @@ class BatchRunner:
         self._keep(kept, True)
         return log
 
-    def _search_spans(self, request: Request, k: int, tally: list[int]) -> Answer:
-        engine, count = self.engine, len(request.queries)
-        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
-        work = engine.query_cycles() + NEIGHBOUR_CYCLES * k
-        spans, threads = divide(count, work, request.n_jobs, engine.largest_batch(k))
+    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
+        def search(span: slice, threads: int = 1) -> int:
+            return self._search(request.part(span), k, distances[span], rows[span], threads)
 
-        def search(span: slice) -> int:
-            return self._search(request.part(span), k, distances[span], rows[span])
-
-        def search_together(span: slice) -> int:
-            size, part = span.stop - span.start, request.part(span)
-            workspace = cast(SharesBatches, engine).shared_workspace(self.source, size, k, threads)
-            self._load(workspace.collector, part, k, distances[span], rows[span])
-            return workspace.search()
-
+        count, work = len(rows), self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
+        spans, threads = divide(count, work, request.n_jobs, self.engine.largest_batch(k))
         # `isinstance` of a protocol takes as long as a small search.
-        if threads > 1 and hasattr(engine, SharesBatches.shared_workspace.__name__):
-            starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
-            cycles = run(search_together, list(map(slice, starts, [*starts[1:], count])), 1)
-        else:
-            cycles = run(search, spans, threads)
-        tally.append(sum(cycles))
-        return distances, rows
+        is_shared = hasattr(self.engine, SharesBatches.shared_workspace.__name__)
+        if not is_shared:
+            return sum(run(search, spans, threads))
+        starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
+        joined = list(map(slice, starts, [*starts[1:], count]))
+        return sum(run(partial(search, threads=threads), joined, 1))
 
-    def _search(self, request: Request, k: int, distances: Array, rows: Array) -> int:
-        kept = self._workspace(len(rows), k)
-        is_restricted = self._load(kept.workspace.collector, request, k, distances, rows)
-        cycles = kept.workspace.search()
+    def _search(
+        self, request: Request, k: int, distances: Array, rows: Array, threads: int = 1
+    ) -> int:
+        workspace, _, _ = kept = self._workspace(len(rows), k, threads)
+        collector = workspace.collector
+        self.source.load(collector, request.queries, request.name)
+        collector.k, collector.distances, collector.rows = k, distances, rows
+        is_restricted = _restrict(collector, request)
+        cycles = workspace.search()
         self._keep(kept, is_restricted)
         return cycles
 
-    def _load(
-        self, collector: Collector, request: Request, k: int, distances: Array, rows: Array
-    ) -> bool:
-        """Give the collector its call, and return whether some rows may not answer it."""
-        self.source.load(collector, request.queries, request.name)
-        collector.k, collector.distances, collector.rows = k, distances, rows
-        return _restrict(collector, request)
-
-    def _workspace(self, count: int, k: int) -> _Kept:
+    def _workspace(self, count: int, k: int, threads: int = 1) -> _Kept:
+        if threads > 1:
+            engine = cast(SharesBatches, self.engine)
+            return _Kept(engine.shared_workspace(self.source, count, k, threads), None, k)
+        if count > _MOST_KEPT_QUERIES or k > _MOST_KEPT_K:
+            return _Kept(self.engine.workspace(self.source, count, k), None, k)
         try:
-            kept = self._idle.pop() if count <= _MOST_KEPT_QUERIES else None
+            _, n_queries, most_k = kept = self._idle.pop()
+            if n_queries == count and most_k >= k:
+                return kept
         except IndexError:
-            kept = None
-        if kept and kept.n_queries == count and kept.most_k >= k:
-            return kept
-        most_k = k if count > _MOST_KEPT_QUERIES else max(k, _LEAST_K)
-        return _Kept(self.engine.workspace(self.source, count, most_k), count, most_k)
+            pass
+        k = max(k, _LEAST_K)
+        return _Kept(self.engine.workspace(self.source, count, k), count, k)
 
     def _keep(self, kept: _Kept, is_changed: bool) -> None:
         """Keep a small workspace, ready for plain queries."""
-        workspace, count, most_k = kept
-        if count <= _MOST_KEPT_QUERIES and most_k <= _MOST_KEPT_K:
+        if kept.n_queries is not None:
             if is_changed:
-                workspace.collector.reset()
+                kept.workspace.collector.reset()
             self._idle.append(kept)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.rows import Rows, SparseRows, to_scipy
 from fastknn.runtime.arrays import Array, frozen
-from fastknn.runtime.threads import check_n_jobs
+from fastknn.runtime.threads import check_n_jobs, settled_n_jobs
 from fastknn.search.checks import (
     as_rows,
     checked_rows,
@@ -95,10 +95,11 @@ class Index:
         self.n_jobs = n_jobs
         self._columns = column_names(X)
         matrix = as_rows(X, "X", allow_nan=metric == "nan_euclidean", n_jobs=self._n_jobs)
+        threads = settled_n_jobs(self._n_jobs, matrix.size)
         resolved = resolve_metric(metric, metric_params, matrix.shape[1])
         resolved.check_form(matrix, "X")
-        rows = checked_rows(matrix, "X", self._n_jobs, metric=resolved)
-        structure = build_structure(rows, resolved, settings, self._n_jobs) if len(rows) else None
+        rows = checked_rows(matrix, "X", threads, metric=resolved)
+        structure = build_structure(rows, resolved, settings, threads) if len(rows) else None
         self._rows = GrowingRows(
             Searcher(rows, resolved, structure), range(len(rows)), len(rows), settings
         )
@@ -183,10 +184,9 @@ class Index:
         rows : int64 array of shape (n_queries, k)
             Row numbers. Of rows at the same distance, the lowest comes first.
         """
-        settings = n_probe, recall, "Q", among, max_distance, partial  # Keywords are slower.
-        return find_nearest(
-            self._rows, self._checked(Request(Q, self._n_jobs, None, None, *settings)), k
-        )
+        fields = Q, self._n_jobs, None, None, n_probe, recall, "Q", among, max_distance, partial
+        request = tuple.__new__(Request, fields)  # `Request` itself takes three times as long.
+        return find_nearest(self._rows, self._checked(request), k)
 
     def query_radius(
         self, Q: Any, radius: Any, sort: bool = True, *, among: Any = None
@@ -327,8 +327,10 @@ class Index:
 
     def _checked(self, request: Request) -> Request:
         queries = request.queries
-        is_matrix = type(queries) is np.ndarray and queries.shape[1:] == (self._rows.width,)
-        if queries is None or (is_matrix and queries.dtype.kind in "fiub"):
+        is_matrix = (
+            type(queries) is np.ndarray and queries.ndim == 2 and queries.dtype.kind in "fiub"
+        )
+        if queries is None or (is_matrix and queries.shape[1] == self._rows.width):
             return request
         queries = self._as_rows(queries, request.name)
         return request._replace(queries=queries)

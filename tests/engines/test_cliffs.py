@@ -7,7 +7,7 @@ from forced import HARD_DATA, INT8_CODECS, searcher
 from numpy.testing import assert_array_equal
 
 from fastknn import Index, Other, Same
-from fastknn.engines.tree import engine
+from fastknn.engines.tree import workspace
 from fastknn.search.request import Request
 
 
@@ -75,8 +75,8 @@ def test_counts_and_selections_move_to_a_fine_tree_too(kind, monkeypatch):
     X, groups = rng.random((20_000, 2)), rng.integers(4, size=20_000) * 2
     X[:8000] += 1e9
     index, Q, answered = Index(X), X[:2000] + 1e-4, []
-    finely = engine.answer_finely
-    monkeypatch.setattr(engine, "answer_finely", lambda *a: (answered.extend(a[-1]), finely(*a)))
+    finely = workspace.answer_finely
+    monkeypatch.setattr(workspace, "answer_finely", lambda *a: (answered.extend(a[-1]), finely(*a)))
     table = oracle.all_distances(X, Q[:30])
     if kind == "count":
         assert_array_equal(index.count_radius(Q, 0.02)[:30], (table <= 0.02).sum(axis=1))

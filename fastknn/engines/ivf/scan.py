@@ -39,7 +39,7 @@ def _filter_lines(batch: Any, first: int, count: int, start: int, stop: int) -> 
         put(tile.ends, line, first_run + line * RUN)
     batch.filter(tile, first, start, stop)
     for line in range(lines):  # A row's own limit may pass it for a spare line too.
-        passing |= np.int64(item(tile.ends, line) > first_run + line * RUN) << line
+        passing |= int(item(tile.ends, line) > first_run + line * RUN) << line
     return passing
 
 

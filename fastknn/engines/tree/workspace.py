@@ -44,7 +44,7 @@ class Walker:
     def __init__(self, searched: SearchedTree, source: Source, order: Array, most_k: int) -> None:
         self._space, self._shape, tree, bounds = searched
         self._norm, self._source = self._space.metric.norm, source
-        self._is_lifted = self._space.metric.lift is not None
+        self.lifts = self._space.metric.lift is not None  # Unless that is done for it.
         self._point_cycles = point_cycles(self._space.width)
         lines = max(1, min(len(order), MOST_LINES, _MOST_LISTED // most_k))
         self.collector = source.collector(self._space.margins, lines, most_k)
@@ -62,13 +62,9 @@ class Walker:
         self._walk_tree = bind(walk_tree, self._shape, self._norm, self.walk)
 
     def search(self) -> int:
-        if self._is_lifted:
-            self.walk.lifted = self._space.lifted(self.collector.queries)
-        return self.answer()
-
-    def answer(self) -> int:
-        """`search`, once the walk has its `lifted` queries."""
         walk, collector = self.walk, self.collector
+        if self.lifts:
+            walk.lifted = self._space.lifted(collector.queries)
         walk.done = walk.work = 0
         if collector.goal == COUNT and self._counts_whole_nodes():
             stand_ins = self._space.stand_ins(collector.radii)
@@ -127,7 +123,7 @@ class OrderedWalks:
         def answer(span: slice) -> int:
             walker = idle.pop()
             walker.walk.order = order[span]
-            cycles = walker.answer()
+            cycles = walker.search()
             idle.append(walker)
             return cycles
 
@@ -139,8 +135,8 @@ class OrderedWalks:
         walks, count = [walker.walk for walker in self._walkers], self._count
         if space.metric.lift is not None:
             lifted = space.lifted(queries, len(walks))
-            for walk in walks:
-                walk.lifted = lifted
+            for walker in self._walkers:
+                walker.walk.lifted, walker.lifts = lifted, False
         if len(bounds.roots):  # Each tree of a forest is small.
             return np.argsort(self.collector.query_keys).astype(np.int32)
         levels, homes = home_levels(len(tree.ids), count), np.empty(count, np.int32)

@@ -8,7 +8,7 @@ from forced import HARD_DATA, searcher
 from numpy.testing import assert_array_equal
 
 from fastknn import Index
-from fastknn.engines.tree import engine, top
+from fastknn.engines.tree import top, workspace
 from fastknn.runtime.simd.memory import load8, load16, store
 from fastknn.runtime.simd.order import ascending, descending, least_of_both
 from fastknn.search.request import Request
@@ -50,7 +50,7 @@ def test_threads_build_the_same_large_tree(order):
 @pytest.mark.parametrize("algorithm", SHAPES)
 @pytest.mark.parametrize("k", [1, 16, 17, 200])
 def test_a_walk_resumes_where_its_budget_ran_out(algorithm, k, monkeypatch):
-    monkeypatch.setattr(engine, "TASK_WORK", 1000)
+    monkeypatch.setattr(workspace, "TASK_WORK", 1000)
     X = np.random.default_rng(k).normal(size=(3300, 5))
     oracle.assert_nearest(Index(X[300:], algorithm=algorithm).query(X[:300], k), X[300:], X[:300])
 

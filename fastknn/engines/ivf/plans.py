@@ -173,6 +173,8 @@ def _prefix_work(task: BuildTask, survey: Survey, size: int, passing: float) -> 
 def _axes_to_try(survey: Survey) -> list[int]:
     """Axes cost more than their number, so very wide rows first try whether a few are enough."""
     width = survey.width
+    if survey.dimensions > width / 2:  # As a sample shows for rows that fill all their columns.
+        return []
     if width // 2 <= 1.25 * _FIRST_AXES:
         return [3 * width // 4]
     return [_FIRST_AXES, min(width // 2, _MOST_AXES)]

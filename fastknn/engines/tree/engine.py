@@ -82,7 +82,7 @@ class TreeEngine(NamedTuple):
         return COSTS.tree_queries + seen * point_cycles(self.space.width)
 
     def largest_batch(self, k: int) -> int:
-        return max(1, min(2**16, 2**21 // self.space.width))
+        return max(1, min(2**20, 2**22 // self.space.width))  # More queries share more leaves.
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> Workspace:
         if n_queries < _LEAST_ORDERED:

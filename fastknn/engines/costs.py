@@ -82,7 +82,7 @@ def price(work: Work) -> float:
 
 def expected_queries(rows: int) -> float:
     """The queries are unknown when an index is built, so this is a guess."""
-    return min(rows / 3, 15_000)
+    return min(max(rows / 3, 300), 15_000)
 
 
 def total_cycles(building: Work, querying: Work, rows: int) -> float:

@@ -80,10 +80,8 @@ class Engine(Searchable, Protocol):
 class SharesBatches(Protocol):
     """A way to answer queries may offer this, if it divides them better than in equal spans."""
 
-    def shared_workspace(
-        self, source: Source, n_queries: int, most_k: int, threads: int
-    ) -> Workspace:
-        """A workspace for the k nearest, whose search runs on so many threads."""
+    def shared_by(self, threads: int) -> Searchable:
+        """The same search for the k nearest, with workspaces that each run on so many threads."""
 
 
 @runtime_checkable

@@ -1,8 +1,8 @@
-"""Running batches of queries through an engine: spans, threads and workspaces."""
+"""Running batches of queries through an engine: in spans, on threads."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,21 +10,16 @@ from fastknn.core.collector import ANY_COUNT, COUNT, WITHIN, Collector
 from fastknn.core.copy_counts import copy_counts
 from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
-from fastknn.engines.engine import Searchable, SharesBatches, Workspace
+from fastknn.engines.engine import Searchable, SharesBatches
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.threads import divide, run, run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.repeats import FEWEST_QUERIES, answer_repeats
 from fastknn.search.request import Answer, Request
+from fastknn.search.workspaces import Workspaces
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
 _LEAST_K = 32  # So that one workspace serves all the usual k.
-
-
-class _Kept(NamedTuple):
-    workspace: Workspace
-    n_queries: int | None  # None if it is not to be kept.
-    most_k: int
 
 
 class BatchRunner:
@@ -32,9 +27,7 @@ class BatchRunner:
 
     def __init__(self, engine: Searchable, source: Source) -> None:
         self.engine, self.source = engine, source
-        # For a few queries, making a workspace costs more than searching does, so it is kept.
-        # Taking one out is atomic, and needs no lock.
-        self._idle: list[_Kept] = []
+        self._kept = Workspaces(engine, source, _LEAST_K)  # Of few queries, from call to call.
         self._counted: tuple[Array | None, Array] | None = None  # A mask, and its `copy_counts`.
 
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
@@ -43,8 +36,10 @@ class BatchRunner:
         if count >= FEWEST_QUERIES and tally is None and len(self.source.next_copy):
             return answer_repeats(partial(self.nearest, k=k, tally=[]), request)
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
-        search = self._search if count == 1 else self._search_spans
-        cycles = search(request, k, distances, rows)
+        if count == 1 and k <= _MOST_KEPT_K:  # Nothing to divide.
+            cycles = self._search(self._kept, request, k, distances, rows)
+        else:
+            cycles = self._search_spans(request, k, distances, rows)
         if tally is not None:
             tally.append(cycles)
         return distances, rows
@@ -80,8 +75,9 @@ class BatchRunner:
     ) -> Log:
         """A log of `size` entries for some queries. One of none only counts."""
         log = new_log(np.ascontiguousarray(radii[chosen]), size)
-        kept, request = self._workspace(len(log.radii), _LEAST_K), request.part(chosen)
-        collector = kept.workspace.collector
+        workspaces, request = self._workspaces(len(log.radii), _LEAST_K), request.part(chosen)
+        lent = workspaces.borrow(len(log.radii), _LEAST_K)
+        collector = lent.workspace.collector
         self.source.load(collector, request.queries, request.name)
         _restrict(collector, request)
         if copies is not None:
@@ -90,57 +86,44 @@ class BatchRunner:
         collector.radii, collector.distances, collector.rows, collector.owners, collector.counts = (
             log
         )
-        kept.workspace.search()
-        self._keep(kept, True)
+        lent.workspace.search()
+        workspaces.give_back(lent, True)
         return log
 
-    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
-        def search(span: slice, threads: int = 1) -> int:
-            return self._search(request.part(span), k, distances[span], rows[span], threads)
+    def _workspaces(self, count: int, k: int) -> Workspaces:
+        """Large ones last for one call only."""
+        is_small = count <= _MOST_KEPT_QUERIES and k <= _MOST_KEPT_K
+        return self._kept if is_small else Workspaces(self.engine, self.source)
 
+    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
         count, work = len(rows), self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
         spans, threads = divide(count, work, request.n_jobs, self.engine.largest_batch(k))
+        workspaces = self._workspaces(count, k)
         # `isinstance` of a protocol takes as long as a small search.
-        is_shared = hasattr(self.engine, SharesBatches.shared_workspace.__name__)
-        if not is_shared:
-            return sum(run(search, spans, threads))
-        starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
-        joined = list(map(slice, starts, [*starts[1:], count]))
-        return sum(run(partial(search, threads=threads), joined, 1))
+        if threads > 1 and hasattr(self.engine, SharesBatches.shared_by.__name__):
+            workspaces = Workspaces(
+                cast(SharesBatches, self.engine).shared_by(threads), self.source
+            )
+            starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
+            spans, threads = list(map(slice, starts, [*starts[1:], count])), 1
+
+        def search(span: slice) -> int:
+            return self._search(workspaces, request.part(span), k, distances[span], rows[span])
+
+        spans.sort(key=lambda span: span.stop - span.start)  # A workspace is for one length.
+        return sum(run(search, spans, threads))
 
     def _search(
-        self, request: Request, k: int, distances: Array, rows: Array, threads: int = 1
+        self, workspaces: Workspaces, request: Request, k: int, distances: Array, rows: Array
     ) -> int:
-        workspace, _, _ = kept = self._workspace(len(rows), k, threads)
+        workspace, _, _ = lent = workspaces.borrow(len(rows), k)
         collector = workspace.collector
         self.source.load(collector, request.queries, request.name)
         collector.k, collector.distances, collector.rows = k, distances, rows
         is_restricted = _restrict(collector, request)
         cycles = workspace.search()
-        self._keep(kept, is_restricted)
+        workspaces.give_back(lent, is_restricted)
         return cycles
-
-    def _workspace(self, count: int, k: int, threads: int = 1) -> _Kept:
-        if threads > 1:
-            engine = cast(SharesBatches, self.engine)
-            return _Kept(engine.shared_workspace(self.source, count, k, threads), None, k)
-        if count > _MOST_KEPT_QUERIES or k > _MOST_KEPT_K:
-            return _Kept(self.engine.workspace(self.source, count, k), None, k)
-        try:
-            _, n_queries, most_k = kept = self._idle.pop()
-            if n_queries == count and most_k >= k:
-                return kept
-        except IndexError:
-            pass
-        k = max(k, _LEAST_K)
-        return _Kept(self.engine.workspace(self.source, count, k), count, k)
-
-    def _keep(self, kept: _Kept, is_changed: bool) -> None:
-        """Keep a small workspace, ready for plain queries."""
-        if kept.n_queries is not None:
-            if is_changed:
-                kept.workspace.collector.reset()
-            self._idle.append(kept)
 
 
 def _restrict(collector: Collector, request: Request) -> bool:

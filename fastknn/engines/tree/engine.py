@@ -10,17 +10,16 @@ from fastknn.core.norms import L1
 from fastknn.core.rows import Rows, take
 from fastknn.core.source import Source
 from fastknn.core.space import Space
-from fastknn.engines.costs import COSTS, TYPICAL_K, Work
+from fastknn.engines.costs import TYPICAL_K, Work
 from fastknn.engines.engine import BuildTask, Plan, Workspace
 from fastknn.engines.survey import Survey
 from fastknn.engines.tree.build import build_forest, build_tree
 from fastknn.engines.tree.key_bounds import KeyBounds, key_bounds
 from fastknn.engines.tree.nodes import LEAF_SIZE, Tree
 from fastknn.engines.tree.shapes import Shape
-from fastknn.engines.tree.workspace import OrderedWalks, SearchedTree, Walker, point_cycles
+from fastknn.engines.tree.workspace import TreeSearch
 from fastknn.runtime.arrays import Array
 
-_LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
 # A walk looks at the points within so many radii, and more where many columns share few
 # dimensions, which boxes fit badly. They also fit badly around the diamond of the L1 norm.
 _RADII, _RADII_A_COLUMN, _L1_FACTOR = 2.3, 0.1, 1.2
@@ -78,18 +77,13 @@ class TreeEngine(NamedTuple):
         return TreeEngine(self.space, self.shape, forest, KeyBounds(roots=roots)).renumbered(order)
 
     def query_cycles(self) -> float:
-        seen = min(len(self.tree.ids), TYPICAL_K * self.space.width**2)
-        return COSTS.tree_queries + seen * point_cycles(self.space.width)
+        return self.shared_by(1).query_cycles()
 
     def largest_batch(self, k: int) -> int:
-        return max(1, min(2**20, 2**22 // self.space.width))  # More queries share more leaves.
+        return self.shared_by(1).largest_batch(k)
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> Workspace:
-        if n_queries < _LEAST_ORDERED:
-            return Walker(SearchedTree(*self), source, np.arange(n_queries, dtype=np.int32), most_k)
-        return self.shared_workspace(source, n_queries, most_k, 1)
+        return self.shared_by(1).workspace(source, n_queries, most_k)
 
-    def shared_workspace(
-        self, source: Source, n_queries: int, most_k: int, threads: int
-    ) -> Workspace:
-        return OrderedWalks(SearchedTree(*self), source, n_queries, most_k, threads)
+    def shared_by(self, threads: int) -> TreeSearch:
+        return TreeSearch(self.space, self.shape, self.tree, self.key_bounds, threads)

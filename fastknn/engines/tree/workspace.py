@@ -7,7 +7,7 @@ import numpy as np
 from fastknn.core.collector import COUNT
 from fastknn.core.source import Source
 from fastknn.core.space import Space
-from fastknn.engines.costs import COSTS, building_cycles, measuring_cycles
+from fastknn.engines.costs import COSTS, TYPICAL_K, building_cycles, measuring_cycles
 from fastknn.engines.tree.count import count_in_tree
 from fastknn.engines.tree.fine import answer_finely, build_fine_tree
 from fastknn.engines.tree.homes import find_homes, home_levels
@@ -24,28 +24,44 @@ from fastknn.runtime.threads import TASK_WORK, checkpoint, divide, run
 
 _BLURRED_SHARE = 1 / 32  # A guess at the share of the rows that a blurred query measures.
 _MOST_LISTED = 2**14  # Neighbours, on all lines together.
+_LEAST_ORDERED = 256  # Fewer queries share too few leaves to gain from an order.
 
 
-class SearchedTree(NamedTuple):
+class TreeSearch(NamedTuple):
+    """A tree, and the threads that share each batch."""
+
     space: Space
     shape: Shape
     tree: Tree
     key_bounds: KeyBounds
+    threads: int
 
+    def point_cycles(self) -> float:
+        """For each point that a walk looks at."""
+        return COSTS.leaf_rows + self.space.width * COSTS.leaf_values
 
-def point_cycles(width: int) -> float:
-    """For each point that a walk looks at."""
-    return COSTS.leaf_rows + width * COSTS.leaf_values
+    def query_cycles(self) -> float:
+        seen = min(len(self.tree.ids), TYPICAL_K * self.space.width**2)
+        return COSTS.tree_queries + seen * self.point_cycles()
+
+    def largest_batch(self, k: int) -> int:
+        """The more queries there are, the more leaves they share."""
+        return max(1, min(2**20, 2**22 // self.space.width))
+
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> "Walker | OrderedWalks":
+        if n_queries < _LEAST_ORDERED and self.threads == 1:
+            return Walker(self, source, np.arange(n_queries, dtype=np.int32), most_k)
+        return OrderedWalks(self, source, n_queries, most_k)
 
 
 class Walker:
     """The buffers of one thread, which answers the queries in its walk's `order`."""
 
-    def __init__(self, searched: SearchedTree, source: Source, order: Array, most_k: int) -> None:
-        self._space, self._shape, tree, bounds = searched
+    def __init__(self, search: TreeSearch, source: Source, order: Array, most_k: int) -> None:
+        self._space, self._shape, tree, bounds, _ = search
         self._norm, self._source = self._space.metric.norm, source
         self.lifts = self._space.metric.lift is not None  # Unless that is done for it.
-        self._point_cycles = point_cycles(self._space.width)
+        self._point_cycles = search.point_cycles()
         lines = max(1, min(len(order), MOST_LINES, _MOST_LISTED // most_k))
         self.collector = source.collector(self._space.margins, lines, most_k)
         self.walk = Walk(
@@ -105,13 +121,11 @@ class Walker:
 class OrderedWalks:
     """Threads divide the queries once those are in order, so each keeps to a part of the tree."""
 
-    def __init__(
-        self, searched: SearchedTree, source: Source, n_queries: int, most_k: int, threads: int
-    ) -> None:
-        self._searched, self._count = searched, n_queries
-        self._spans = shrinking_spans(n_queries, threads, 4 * MOST_LINES)
+    def __init__(self, search: TreeSearch, source: Source, n_queries: int, most_k: int) -> None:
+        self._search, self._count = search, n_queries
+        self._spans = shrinking_spans(n_queries, search.threads, 4 * MOST_LINES)
         longest = np.empty(self._spans[0].stop, np.int32)  # Each search gives its own order.
-        self._walkers = [Walker(searched, source, longest, most_k) for _ in range(threads)]
+        self._walkers = [Walker(search, source, longest, most_k) for _ in range(search.threads)]
         self.collector = self._walkers[0].collector
 
     def search(self) -> int:
@@ -131,7 +145,7 @@ class OrderedWalks:
 
     def _order(self) -> Array:
         """Also gives the walks their `lifted` queries."""
-        (space, shape, tree, bounds), queries = self._searched, self.collector.queries
+        (space, shape, tree, bounds, _), queries = self._search, self.collector.queries
         walks, count = [walker.walk for walker in self._walkers], self._count
         if space.metric.lift is not None:
             lifted = space.lifted(queries, len(walks))

@@ -37,8 +37,9 @@ def plan_tree(shape: Shape, task: BuildTask, survey: Survey, to_beat: float) -> 
         return TreeEngine(task.space, shape, build_tree(task.rows, task.space, shape, task.n_jobs))
 
     building = Work(tree_builds=1, cut_values=count * (width + 1) * cuts)
+    values = (seen + LEAF_SIZE) * width  # A query's point and its nodes cost about one more leaf.
     querying = Work(
-        tree_queries=1, leaf_rows=seen, leaf_values=seen * width, measured_values=TYPICAL_K * width
+        tree_queries=1, leaf_rows=seen, leaf_values=values, measured_values=TYPICAL_K * width
     )
     return [Plan(shape.algorithm, building, querying, build)]
 

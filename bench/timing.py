@@ -7,6 +7,7 @@ from numba.core.event import install_recorder
 
 ROUNDS = 3
 LEAST_SECONDS = 0.05  # Quick calls are repeated for this long,
+RACE_SECONDS = 0.25  # or a batch of searches for this long, to outlast a burst of noise,
 MOST_SECONDS = 2.0  # and no round starts after this long.
 PART_SECONDS = 0.7  # A part of the queries takes at least this long.
 
@@ -31,7 +32,7 @@ def figures(rounds, share=1.0):
     return {"seconds": fit + query, "fit": fit, "query": query, "share": share, "rounds": totals}
 
 
-def measure(fit, query):
+def measure(fit, query, least_seconds=LEAST_SECONDS):
     """The figures and the answer of `query(fit())`."""
 
     def both():
@@ -40,7 +41,7 @@ def measure(fit, query):
         return perf_counter() - start, query(model), model  # Freeing the model is not timed.
 
     rounds, spent = [], 0.0
-    while spent < MOST_SECONDS and (len(rounds) < ROUNDS or spent < LEAST_SECONDS):
+    while spent < MOST_SECONDS and (len(rounds) < ROUNDS or spent < least_seconds):
         seconds, (fitting, answer, _) = once(both)
         rounds.append((fitting, seconds - fitting))
         spent += seconds
@@ -67,7 +68,7 @@ def measure_batch(fit, query, Q, patience):
             if seconds > PART_SECONDS:
                 return figures([(fitting, seconds)], share), answer
             count = int(count * min(8, 1.4 * PART_SECONDS / seconds))
-    return measure(fit, lambda model: query(model, Q))
+    return measure(fit, lambda model: query(model, Q), RACE_SECONDS)
 
 
 def measure_memory(fit, query):

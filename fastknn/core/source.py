@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from fastknn.core.bit_formulas import bit_measurer
-from fastknn.core.collector import Collector, collect_rows
+from fastknn.core.collecting import collect_rows
+from fastknn.core.collector import Collector
 from fastknn.core.duplicates import NO_COPIES
 from fastknn.core.keys import NO_SKIPS
 from fastknn.core.margins import Margins

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastknn.core.topk import PADDING, sort_between
+from fastknn.core.partial_sort import PADDING, sort_between
 from fastknn.runtime.arrays import Array
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.memory import item, on_stack, put

@@ -5,7 +5,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastknn.runtime.jit import kernel
-from fastknn.runtime.simd.lanes import any_above, lines_within, pair_products, to_front
+from fastknn.runtime.simd.lanes import (
+    any_above,
+    any_non_negative,
+    lines_within,
+    pair_products,
+    to_front,
+)
+from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import load8, load16, spread, store, store_tile
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 
@@ -56,3 +63,29 @@ def test_one_value_anywhere_in_a_tile_is_seen(sign):
             flags = [bool(byte) for byte in within.to_bytes(TILE_QUERIES, "little")]
             assert_array_equal(flags, (tile <= limits[:, None]).any(axis=1))
             assert bool(above) == (tile > limits[:, None]).any()
+
+
+@kernel
+def _list_bits(mask, out):
+    count = 0
+    for place in each_bit(mask):
+        out[count], count = place, count + 1
+    return count
+
+
+@pytest.mark.parametrize("mask", [0, 1, 0b101100, 2**31, 2**62 + 5, -1, -(2**63)])
+def test_each_bit_of_a_mask(mask):
+    count = _list_bits(mask, out := np.empty(64, np.int64))
+    assert out[:count].tolist() == [place for place in range(64) if mask >> place & 1]
+
+
+@kernel
+def _has_non_negative_sum(lines, lanes):
+    return any_non_negative(spread(lines, 0, 1) + load16(lanes, 0))
+
+
+def test_one_non_negative_lane_of_a_tile_is_seen():
+    for line, lane, peak in np.ndindex(TILE_QUERIES, TILE_ROWS, 2):
+        lines, lanes = np.full(TILE_QUERIES, -9, np.int32), np.full(TILE_ROWS, -9, np.int32)
+        lines[line], lanes[lane] = peak - 1, 0
+        assert _has_non_negative_sum(lines, lanes) == bool(peak)

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import ThreadpoolController
 
 from fastknn import Index
+from fastknn.runtime.spans import shrinking_spans
 from fastknn.runtime.threads import run, thread_count
 
 X = np.random.default_rng(0).normal(size=(20_000, 10))
@@ -128,3 +129,14 @@ def test_a_limit_on_blas_that_overlaps_fits_is_neither_broken_nor_left_behind():
                 assert {library["num_threads"] for library in blas.info()} == {3}
     assert "PCA prefix" in fits.result()[0]
     assert blas.info() == before
+
+
+@pytest.mark.parametrize("threads", [1, 2, 16, 500])
+@pytest.mark.parametrize("count", [1, 300, 100_003])
+def test_shrinking_spans_cover_all_items_and_keep_every_thread_busy(count, threads):
+    spans = shrinking_spans(count, threads, 128)
+    lengths = [span.stop - span.start for span in spans]
+    assert [0, *np.cumsum(lengths)] == [*(span.start for span in spans), count]
+    assert lengths == sorted(lengths, reverse=True)
+    assert lengths[0] <= -(-count // threads)
+    assert len(spans) <= (1 if threads == 1 else 6 * threads)

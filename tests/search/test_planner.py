@@ -28,6 +28,8 @@ def normal(*shape):
             "PCA prefix of 16",
         ),
         (lambda: normal(600, 5000), "brute, float32"),
+        (lambda: normal(100, 128), "brute"),
+        (lambda: normal(100, 3), "kd_tree"),
     ],
 )
 def test_the_choice_follows_the_data_and_stays_within_the_memory_bound(make, expected):

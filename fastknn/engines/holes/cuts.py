@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastknn.core.topk import PADDING, sort_between
+from fastknn.core.partial_sort import PADDING, sort_between
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Record

@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from fastknn.core.collector import NEAREST, Collector, finish, first_eligible, offer, selects_rows
+from fastknn.core.partial_sort import PADDING, sort_between
 from fastknn.core.sparse_formulas import query_row, sparse_row
-from fastknn.core.topk import PADDING, sort_between
 from fastknn.engines.sparse.codes import sum_unit
 from fastknn.engines.sparse.overlaps import (
     HAMMING,

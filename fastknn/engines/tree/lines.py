@@ -39,7 +39,7 @@ LINE = np.dtype(
         ("end", "i4"),  # and its shortlist.
         ("due", "i4"),  # The `end` from which the shortlist is worth trimming.
         ("start", "i4"),  # The child that it has come to, as in `Tree.children`.
-        ("size", "i4"),
+        ("size", "i4"),  # While a node is opened: how many of its children are near enough.
         ("limit", "f4"),  # The power of the prune radius.
         ("length", "f4"),  # Of its point.
     ]
@@ -78,7 +78,7 @@ class Walk(Record):
 
 def line_buffers(tree: Tree, lines: int, most_k: int) -> dict[str, Any]:
     """The fields of a `Walk` that have a part for each line."""
-    # As `_trim` leaves it at most. One more leaf may then come.
+    # As `trim_shortlist` leaves it at most. One more leaf may then come.
     room = max(2 * (most_k + 1) + LEAF_SIZE, MOST_UNBOUNDED)
     stack, shortlist = FLOOR + (tree.depth + 1) * FAN_OUT, room + LEAF_SIZE + SPARE
     return {

@@ -1,8 +1,9 @@
 """Searching the tree: depth first, nearest child first.
 
 One query's walk is a chain of steps that each wait for the last, with branches that no CPU can
-predict. So some dozens of queries walk at once, each on a *line*. In each round, the lines are
-sorted into queues by the step that they need, and each queue is run by a loop without branches.
+predict. So some dozens of queries walk at once, each on a *line*. In each round, masks say which
+lines need each step, and a loop without branches takes it on all of them. Steps are short, so that
+the CPU can work on many lines at a time.
 """
 
 import numpy as np
@@ -11,53 +12,42 @@ from fastknn.core.collector import (
     begin,
     deposit,
     finish,
-    keep_eligible,
-    keys_for,
-    offer,
     prefetch_query,
     prefetch_rows,
     rows_for_bound,
     selects_rows,
-    tighten_bound,
 )
-from fastknn.core.keys import may_pass
-from fastknn.core.norms import Norm, to_length, to_power
-from fastknn.core.shortlist import (
-    NO_LIMIT,
-    keep_between,
-    kth_bound,
+from fastknn.core.norms import Norm
+from fastknn.engines.tree.leaf_steps import (
+    drop_distant,
+    follow_prune_radius,
+    merge_least,
+    scan_leaf,
+    shortlist_leaf,
+    tighten_limit,
+    trim_shortlist,
 )
-from fastknn.engines.tree.leaves import measure_leaf, point_length, push_leaf
+from fastknn.engines.tree.leaves import point_length
 from fastknn.engines.tree.lines import (
     FLOOR,
     MOST_UNBOUNDED,
     SORTED,
     Walk,
-    defers,
     embed_query,
 )
-from fastknn.engines.tree.nodes import INNER, LEAF_SIZE, child_codes, child_of
+from fastknn.engines.tree.node_steps import code_children, go_to_child, pop_near, stack_children
+from fastknn.engines.tree.nodes import LEAF_SIZE
 from fastknn.engines.tree.shapes import FAN_OUT, Shape
 from fastknn.runtime.jit import helper, wide_kernel
-from fastknn.runtime.simd.lanes import bit_count, bits, highest_bit, zeros16
+from fastknn.runtime.simd.lanes import bit_count, zeros16
 from fastknn.runtime.simd.masks import each_bit
 from fastknn.runtime.simd.memory import (
     item,
     items_from,
     line_of,
-    load8,
-    load16,
-    prefetch,
     store,
 )
-from fastknn.runtime.simd.order import ascending, descending, least_of_both
-from fastknn.runtime.simd.vector import convert, minimum, reinterpret, where
-
-
-@helper
-def _follow_prune_radius(norm: Norm, walk: Walk, line: int) -> None:
-    radius = walk.collector.lists.states[line].prune_radius
-    walk.lines[line].limit = min(to_power(norm, radius), NO_LIMIT)
+from fastknn.runtime.simd.vector import convert
 
 
 @helper
@@ -72,137 +62,7 @@ def _start(norm: Norm, walk: Walk, line: int, query: int) -> None:
     store(walk.stacks.ids, floor, convert(zeros16(), np.int32))
     store(walk.least_powers, line * SORTED, zeros16() + np.inf)
     begin(walk.collector, line, query, state.length)
-    _follow_prune_radius(norm, walk, line)
-
-
-@helper
-def _bound_children(shape: Shape, norm: Norm, walk: Walk, line: int) -> None:
-    """Put the codes of a node's children on top of the stack, with -1 for those of no use."""
-    state, bounds = walk.lines[line], walk.key_bounds
-    node, point = np.int64(state.start), line_of(walk.points, line, len(walk.centre))
-    prefetch(walk.tree.children, node * 2 * FAN_OUT)
-    codes = child_codes(shape, norm, walk.tree, node, point)
-    is_near = reinterpret(codes & -FAN_OUT, np.float32) <= state.limit
-    if len(bounds.least):
-        least, greatest = (
-            load8(bounds.least, node * FAN_OUT),
-            load8(bounds.greatest, node * FAN_OUT),
-        )
-        keys = keys_for(walk.collector, np.int64(state.query))
-        is_near = is_near & may_pass(keys, least, greatest)
-    store(walk.stacks.ids, state.top, where(is_near, codes, (codes & 0) - 1))
-    state.size = bit_count(bits(is_near))
-
-
-@helper
-def _stack_children(walk: Walk, line: int) -> None:
-    """Turn those codes into entries, with the nearest child last."""
-    state, stacks = walk.lines[line], walk.stacks
-    top, codes = np.int64(state.top), descending(load8(stacks.ids, state.top))
-    state.top += state.size
-    store(stacks.ids, top, (codes & (FAN_OUT - 1)) + state.start * FAN_OUT)
-    store(stacks.values, top, reinterpret(codes & -FAN_OUT, np.float32))
-
-
-@helper
-def _pop(walk: Walk, line: int) -> bool:
-    """Drop entries down to the last that is still near enough, or else `FLOOR` of them.
-
-    Return whether one was found. It is then just above the top.
-    """
-    state = walk.lines[line]
-    near = bits(load16(walk.stacks.values, state.top - FLOOR) <= state.limit)
-    state.top += highest_bit(near | 1) - FLOOR
-    return near != 0
-
-
-@helper
-def _go_to_child(walk: Walk, line: int) -> bool:
-    """Return whether the child that was popped is a node."""
-    state = walk.lines[line]
-    start, size = child_of(walk.tree, np.int64(item(walk.stacks.ids, state.top)))
-    state.start, state.size = start, size
-    return size == INNER
-
-
-@helper
-def _scan_leaf(norm: Norm, walk: Walk, line: int) -> bool:
-    """Return whether any of its points is near enough."""
-    state, point = walk.lines[line], line_of(walk.points, line, len(walk.centre))
-    powers = measure_leaf(norm, walk.tree, np.int64(state.start), np.int64(state.size), point)
-    store(walk.leaf_powers, line * LEAF_SIZE, powers)
-    return bits(powers <= state.limit) != 0
-
-
-@helper
-def _merge_least(walk: Walk, line: int) -> None:
-    """The least of every four powers stands for them: a little loose, but with no branch."""
-    powers, at = walk.leaf_powers, line * LEAF_SIZE
-    least = minimum(
-        minimum(load16(powers, at), load16(powers, at + 16)),
-        minimum(load16(powers, at + 32), load16(powers, at + 48)),
-    )
-    # As integers, positive floats keep their order, and are compared sooner.
-    known = reinterpret(load16(walk.least_powers, line * SORTED), np.int32)
-    merged = least_of_both(known, ascending(reinterpret(least, np.int32)))
-    store(walk.least_powers, line * SORTED, reinterpret(merged, np.float32))
-
-
-@helper
-def _tighten(norm: Norm, walk: Walk, line: int, kth_power: float) -> None:
-    tighten_bound(walk.collector, line, to_length(norm, kth_power), walk.lines[line].length)
-    _follow_prune_radius(norm, walk, line)
-
-
-@helper
-def _shortlist_leaf(walk: Walk, line: int) -> bool:
-    """Return whether the shortlist is due to be trimmed."""
-    state, collector = walk.lines[line], walk.collector
-    query, before = np.int64(state.query), np.int64(state.end)
-    powers = line_of(walk.leaf_powers, line, LEAF_SIZE)
-    state.end = push_leaf(
-        walk.tree,
-        walk.key_bounds,
-        collector,
-        query,
-        np.int64(state.start),
-        powers,
-        state.limit,
-        walk.shortlists,
-        before,
-    )
-    if selects_rows(collector):
-        state.end = keep_eligible(collector, query, walk.shortlists, before, np.int64(state.end))
-    return state.end >= state.due
-
-
-@helper
-def _drop_distant(walk: Walk, line: int) -> int:
-    """Keep the entries of the shortlist that are within the limit, and return their number."""
-    state, start = walk.lines[line], line * walk.shortlist_size
-    state.end = keep_between(walk.shortlists, start, np.int64(state.end), -1.0, state.limit, start)
-    return state.end - start
-
-
-@helper
-def _trim(norm: Norm, walk: Walk, line: int, rank: int, least_due: int) -> int:
-    """Shorten a shortlist by its own k-th power, or else by measuring it. Return the work."""
-    state, collector, start = walk.lines[line], walk.collector, line * walk.shortlist_size
-    query, count, work = np.int64(state.query), state.end - start, 0
-    room = 2 * rank + LEAF_SIZE if rank else 0
-    if rank:
-        _tighten(norm, walk, line, kth_bound(walk.shortlists.values, start, start + count, rank))
-        count = _drop_distant(walk, line)
-    if count > room:
-        if defers(norm, walk, line, query, np.int64(state.start), np.int64(state.size)):
-            state.query, state.limit = -1, -1.0
-        else:
-            offer(collector, line, query, items_from(walk.shortlists.ids, start), count)
-            _follow_prune_radius(norm, walk, line)
-        state.end, count, work = start, 0, 32 * count
-    # The next trim waits for a quarter more, but no longer than the shortlist has room for.
-    state.due = start + min(max(count + count // 4 + 1, least_due), max(room, least_due) + 1)
-    return work
+    follow_prune_radius(norm, walk, line)
 
 
 @helper
@@ -221,31 +81,31 @@ def _walk_lines(shape: Shape, norm: Norm, walk: Walk, n_lines: int, stop_at: int
     while True:
         work += 4 * FAN_OUT * bit_count(at_nodes)
         for line in each_bit(at_nodes):
-            _bound_children(shape, norm, walk, line)
+            code_children(shape, norm, walk, line)
         for line in each_bit(at_nodes):
-            _stack_children(walk, line)
+            stack_children(walk, line)
         if not walking or work > stop_at:
             break
 
         arrived = at_nodes = near = due = 0
         for line in each_bit(walking):
-            arrived |= np.int64(_pop(walk, line)) << line
+            arrived |= np.int64(pop_near(walk, line)) << line
         for line in each_bit(walking & ~arrived):
             walking ^= np.int64(lines[line].top <= line * walk.stack_size + FLOOR) << line
         for line in each_bit(arrived):
-            at_nodes |= np.int64(_go_to_child(walk, line)) << line
+            at_nodes |= np.int64(go_to_child(walk, line)) << line
         work += LEAF_SIZE * bit_count(arrived & ~at_nodes)
         for line in each_bit(arrived & ~at_nodes):
-            near |= np.int64(_scan_leaf(norm, walk, line)) << line
+            near |= np.int64(scan_leaf(norm, walk, line)) << line
         if by_leaf:
             for line in each_bit(near):
-                _merge_least(walk, line)
+                merge_least(walk, line)
             for line in each_bit(near):
-                _tighten(norm, walk, line, item(walk.least_powers, line * SORTED + rank - 1))
+                tighten_limit(norm, walk, line, item(walk.least_powers, line * SORTED + rank - 1))
         for line in each_bit(near):
-            due |= np.int64(_shortlist_leaf(walk, line)) << line
+            due |= np.int64(shortlist_leaf(walk, line)) << line
         for line in each_bit(due):
-            work += _trim(norm, walk, line, rank, least_due)
+            work += trim_shortlist(norm, walk, line, rank, least_due)
     walk.work, walk.walking = work, walking
     return walking == 0
 
@@ -256,7 +116,7 @@ def _finish_lines(walk: Walk, n_lines: int) -> None:
     collector = walk.collector
     for line in range(n_lines):
         ids = items_from(walk.shortlists.ids, line * walk.shortlist_size)
-        prefetch_rows(collector, ids, _drop_distant(walk, line))
+        prefetch_rows(collector, ids, drop_distant(walk, line))
     for line in range(n_lines):
         state, start = walk.lines[line], line * walk.shortlist_size
         ids, count = items_from(walk.shortlists.ids, start), state.end - start

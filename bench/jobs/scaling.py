@@ -21,6 +21,7 @@ import fastknn
 from bench.targets import figure
 from bench.timing import ROUNDS, figures
 from fastknn.runtime import threads
+from fastknn.search.workspaces import Workspaces
 
 THREADS = 16
 _GAIN = f"calculated gain of {THREADS} threads"
@@ -69,8 +70,24 @@ class _Calculator:
     """Stands in for the pool of threads."""
 
     def __init__(self, ticks):
-        self._ticks, self._in_task = ticks, False
+        self._ticks, self._in_task, self._loans = ticks, False, []
         self.steps = []  # Function, tasks, seconds, share under the GIL, and seconds saved.
+
+    @contextlib.contextmanager
+    def standing_in(self):
+        give_back = Workspaces.give_back
+
+        def give_back_late(*loan):
+            """Tasks that would run side by side cannot hand a workspace on to each other."""
+            self._loans.append(loan)
+            while len(self._loans) >= (THREADS if self._in_task else 1):
+                give_back(*self._loans.pop(0))
+
+        with (
+            mock.patch.object(threads, "_share", self.share),
+            mock.patch.object(Workspaces, "give_back", give_back_late),
+        ):
+            yield
 
     def share(self, function, tasks, workers):
         if self._in_task:
@@ -81,6 +98,7 @@ class _Calculator:
             results.append(function(task))
             durations.append(perf_counter() - start)
         self._in_task, (free, held) = False, self._ticks - before
+        self._loans.clear()
         serial = held / (free + held) if free else 1.0
         saved = (1 - serial) * (sum(durations) - _longest_path(durations, workers))
         self.steps.append((function, len(tasks), sum(durations), serial, saved))
@@ -94,7 +112,7 @@ def calculate(call):
     with _gil_samples() as ticks:  # Its cost is in both times.
         for _ in range(ROUNDS):
             calculator = _Calculator(ticks)
-            with mock.patch.object(threads, "_share", calculator.share):
+            with calculator.standing_in():
                 alone.append(_seconds(call, 1))
                 seconds = _seconds(call, THREADS)
             shared.append((seconds - sum(step[-1] for step in calculator.steps), calculator.steps))

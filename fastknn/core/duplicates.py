@@ -133,14 +133,20 @@ def link_duplicates(rows: Array, n_jobs: int | None = 1) -> Array:
     return links
 
 
-def find_duplicates(rows: Array | BitRows, rng: np.random.Generator, n_jobs: int | None) -> Array:
-    """The links, if a sample shows that a typical row has a copy."""
-    rows = rows.words if isinstance(rows, BitRows) else rows
+def has_many_copies(rows: Array, rng: np.random.Generator, n_jobs: int | None) -> bool:
+    """Whether a sample of a matrix, in any layout, shows that a typical row has a copy."""
     # If it has c copies, 4 sqrt(n) random rows hold about 8c equal pairs.
     chosen = rng.choice(len(rows), min(len(rows), 4 * math.isqrt(len(rows))), False, shuffle=False)
-    sample = np.sort(_hashes(rows.take(chosen, axis=0), n_jobs))
-    is_common = np.count_nonzero(sample[1:] == sample[:-1]) >= 8
-    return frozen(link_duplicates(rows, n_jobs)) if is_common else NO_COPIES
+    sample = np.sort(_hashes(np.ascontiguousarray(rows[chosen]), n_jobs))
+    return bool(np.count_nonzero(sample[1:] == sample[:-1]) >= 8)
+
+
+def find_duplicates(rows: Array | BitRows, rng: np.random.Generator, n_jobs: int | None) -> Array:
+    """The links, if the rows have many copies."""
+    rows = rows.words if isinstance(rows, BitRows) else rows
+    return (
+        frozen(link_duplicates(rows, n_jobs)) if has_many_copies(rows, rng, n_jobs) else NO_COPIES
+    )
 
 
 @kernel
@@ -166,14 +172,10 @@ def number_values(links: Array, count: int, numbers: Array) -> None:
         put(numbers, row, item(numbers, max(higher, row)))
 
 
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
+def distinct_rows(rows: Array, n_jobs: int | None = 1) -> tuple[Array, Array]:
     """The highest of each set of equal C-ordered rows, and each row's place among those."""
-    return distinct_among(link_duplicates(rows))
-
-
-def distinct_among(links: Array) -> tuple[Array, Array]:
-    """`distinct_rows`, from the rows' links."""
-    distinct, numbers = np.flatnonzero(links < 0), np.empty(len(links), np.int32)
+    links, numbers = link_duplicates(rows, n_jobs), np.empty(len(rows), np.int32)
+    distinct = np.flatnonzero(links < 0)
     number_values(links, len(distinct), numbers)
     return distinct, numbers
 

@@ -76,7 +76,7 @@ def append(lists: Lists, line: int, k: int, distances: Array, rows: Array, count
             keep_nearest(lists, line, k, False)
         some, their_rows, end = load16(distances, at), load16(rows, at), start + state.count
         beats = comes_before(some, their_rows, state.limit, state.last_row) & (their_rows > -1)
-        chosen = bits(beats) & (1 << min(count - at, 16)) - 1
+        chosen = bits(beats) & ((1 << min(count - at, 16)) - 1)
         state.count += bit_count(chosen)
         store(lists.distances, end, some)
         store(lists.rows, end, their_rows)
@@ -84,7 +84,7 @@ def append(lists: Lists, line: int, k: int, distances: Array, rows: Array, count
             gap, last = lowest_bit(~chosen), highest_bit(chosen)
             put(lists.distances, end + gap, item(distances, at + last))
             put(lists.rows, end + gap, item(rows, at + last))
-            chosen ^= 1 << gap | 1 << last
+            chosen ^= (1 << gap) | (1 << last)
 
 
 @helper

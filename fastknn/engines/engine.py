@@ -34,7 +34,7 @@ class Searchable(Protocol):
         """A rough guess, by which a batch is shared among threads."""
 
     def largest_batch(self, k: int) -> int:
-        """The most queries for one workspace."""
+        """The most queries for one thread at a time."""
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> Workspace:
         """Buffers for exactly `n_queries`, with any k up to `most_k`, or a radius."""

@@ -133,11 +133,13 @@ class _RecordClass(type(_Struct)):  # type: ignore[misc]
             layout[key] = field
             slots.append((field.slot, kind))
         namespace.update(_fields_=slots, _fields=tuple(layout), _layout=layout, _defaults=defaults)
-        record_class = super().__new__(cls, name, bases, namespace)
-        blank = _Struct.__new__(record_class)
-        _Struct.__init__(blank, **defaults)
-        record_class._blank = bytes(blank)  # It points to `_defaults`, which the class keeps.
-        return record_class
+        return super().__new__(cls, name, bases, namespace)
+
+    def __init__(cls, *args: Any) -> None:
+        super().__init__(*args)  # From Python 3.13 on, ctypes lays the class out here.
+        blank = _Struct.__new__(cls)
+        _Struct.__init__(blank, **cls._defaults)
+        cls._blank = bytes(blank)  # It points to `_defaults`, which the class keeps.
 
 
 @dataclass_transform()

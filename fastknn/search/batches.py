@@ -19,6 +19,7 @@ from fastknn.search.request import Answer, Request
 from fastknn.search.workspaces import Workspaces
 
 _MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
+_MOST_LOGGED = 2**16  # Queries in one log, which is sorted without a look at Ctrl-C.
 _LEAST_K = 32  # So that one workspace serves all the usual k.
 
 
@@ -33,16 +34,13 @@ class BatchRunner:
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
         count = len(request.queries)
-        if count >= FEWEST_QUERIES and tally is None and len(self.source.next_copy):
-            return answer_repeats(partial(self.nearest, k=k, tally=[]), request)
-        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
-        if count == 1 and k <= _MOST_KEPT_K:  # Nothing to divide.
-            cycles = self._search(self._kept, request, k, distances, rows)
-        else:
-            cycles = self._search_spans(request, k, distances, rows)
-        if tally is not None:
-            tally.append(cycles)
-        return distances, rows
+        if count == 1 and k <= _MOST_KEPT_K and tally is None:  # Nothing to divide.
+            distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
+            self._search(self._kept, request, k, distances, rows)
+            return distances, rows
+        search = partial(self._search_spans, k=k, tally=[] if tally is None else tally)
+        may_repeat = count >= FEWEST_QUERIES and len(self.source.next_copy) and tally is None
+        return answer_repeats(search, request) if may_repeat else search(request)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""
@@ -67,7 +65,7 @@ class BatchRunner:
 
     def _radius_spans(self, search: Callable[[slice], Log], request: Request) -> list[Log]:
         work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * TYPICAL_K
-        longest = self.engine.largest_batch(_LEAST_K)
+        longest = min(self.engine.largest_batch(_LEAST_K), _MOST_LOGGED)
         return run_spans(search, len(request.queries), work, request.n_jobs, longest)
 
     def _log(
@@ -95,9 +93,10 @@ class BatchRunner:
         is_small = count <= _MOST_KEPT_QUERIES and k <= _MOST_KEPT_K
         return self._kept if is_small else Workspaces(self.engine, self.source)
 
-    def _search_spans(self, request: Request, k: int, distances: Array, rows: Array) -> int:
-        count, work = len(rows), self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
+    def _search_spans(self, request: Request, k: int, tally: list[int]) -> Answer:
+        count, work = len(request.queries), self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
         spans, threads = divide(count, work, request.n_jobs, self.engine.largest_batch(k))
+        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         workspaces = self._workspaces(count, k)
         # `isinstance` of a protocol takes as long as a small search.
         if threads > 1 and hasattr(self.engine, SharesBatches.shared_by.__name__):
@@ -111,7 +110,8 @@ class BatchRunner:
             return self._search(workspaces, request.part(span), k, distances[span], rows[span])
 
         spans.sort(key=lambda span: span.stop - span.start)  # A workspace is for one length.
-        return sum(run(search, spans, threads))
+        tally.append(sum(run(search, spans, threads)))
+        return distances, rows
 
     def _search(
         self, workspaces: Workspaces, request: Request, k: int, distances: Array, rows: Array

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastknn.core.duplicates import distinct_among, find_duplicates
-from fastknn.core.rows import take, widened
+from fastknn.core.duplicates import distinct_rows, has_many_copies
+from fastknn.core.rows import take
 from fastknn.search.request import Answer, Request
 
 FEWEST_QUERIES = 1024
@@ -18,10 +18,11 @@ def answer_repeats(search: Callable[[Request], Answer], request: Request) -> Ans
     differs_by_query = not (request.own is request.among is request.max_distance is None)
     if differs_by_query or not isinstance(queries, np.ndarray) or queries.itemsize > 8:
         return search(request)
-    queries = widened(queries)
-    links = find_duplicates(queries, np.random.default_rng(0), n_jobs)
-    distinct, places = distinct_among(links)
-    if not 0 < len(distinct) <= _MOST_DISTINCT * len(queries):
+    if not has_many_copies(queries, np.random.default_rng(0), n_jobs):
+        return search(request)
+    queries = np.ascontiguousarray(queries, queries.dtype.newbyteorder("="))
+    distinct, places = distinct_rows(queries, n_jobs)
+    if len(distinct) > _MOST_DISTINCT * len(queries):
         return search(request)
     distances, rows = search(request._replace(queries=take(queries, distinct, n_jobs)))
     return take(distances, places, n_jobs), take(rows, places, n_jobs)

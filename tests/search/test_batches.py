@@ -1,5 +1,7 @@
 """Dividing a batch: threads that share one order, spans that share a workspace, equal queries."""
 
+import tracemalloc
+
 import numpy as np
 import oracle
 import pytest
@@ -118,3 +120,16 @@ def test_equal_queries_are_still_checked():
     X = np.random.default_rng(0).integers(4, size=(3000, 2)) * 1.0
     with pytest.raises(ValueError, match="Q contains NaN"):
         Index(X).query(np.vstack([X, [np.nan, 0]]), 3)
+
+
+def test_a_batch_without_repeats_is_not_copied_whole():
+    rng = np.random.default_rng(0)
+    index = Index(rng.normal(size=(100, 200)).repeat(4, axis=0), algorithm="brute", n_jobs=1)
+    Q = np.asfortranarray(rng.standard_normal((40_000, 200), np.float32))
+    index.query(Q[:2000], 1)
+    tracemalloc.start()
+    try:
+        index.query(Q, 1)
+        assert tracemalloc.get_traced_memory()[1] < Q.nbytes / 2
+    finally:
+        tracemalloc.stop()

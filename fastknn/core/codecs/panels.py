@@ -153,7 +153,7 @@ def filter_slab(codec: Codec, tile: Tile, first: int, start: int, stop: int) -> 
     """Shortlist the rows of blocks start:stop that pass, for six queries from `first`."""
     limits = load8(tile.limits, 0)
     is_open = 0 if len(tile.row_limits) else bits(limits == NO_LIMIT)
-    if is_open and is_open | bits(limits == -np.inf) == 2**TILE_QUERIES - 1:
+    if is_open and (is_open | bits(limits == -np.inf)) == 2**TILE_QUERIES - 1:
         _shortlist_all(codec, tile, first, start, stop - 1)  # The last block may hold padding.
         start = stop - 1
     codec.filter(tile, first, start, stop)

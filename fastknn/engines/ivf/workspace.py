@@ -40,8 +40,8 @@ _EARLY_ROUNDS = (
     0.1,
 )  # Shares of the prune radius. A last round takes all cells that are left.
 _LEAST_SCRATCH, _MOST_SCRATCH = 2**22, 2**26  # Bytes.
-# A batch reads the panel once. If that is small, it matters more that its own space stays in cache.
-_SCRATCH_A_PANEL_BYTE = 16
+# A batch shares each read of the cells. If they are small, its own space had better stay in cache.
+_SCRATCH_A_SCANNED_BYTE = 16
 # A scan starts again in float32 once checking rows, beyond the usual number for each neighbour,
 # has cost this share of that.
 _USUAL_CHECKS, _PATIENCE = 50, 0.25
@@ -57,7 +57,8 @@ def largest_scan_batch(cells: Cells, k: int) -> int:
     # A filter in another norm than the metric's may let every row through.
     measured = 2 * k + 16 if metric.is_tight else blocks * TILE_ROWS
     work = (panel.words.shape[1] + 8) * blocks + measured * metric.slow_cycles
-    scratch = min(max(_SCRATCH_A_PANEL_BYTE * panel.words.nbytes, _LEAST_SCRATCH), _MOST_SCRATCH)
+    scanned = panel.words.nbytes + cells.refine_codes.nbytes
+    scratch = min(max(_SCRATCH_A_SCANNED_BYTE * scanned, _LEAST_SCRATCH), _MOST_SCRATCH)
     return max(1, min(scratch // size, TASK_WORK // work))
 
 

@@ -50,17 +50,23 @@ class TreeSearch(NamedTuple):
 
     def workspace(self, source: Source, n_queries: int, most_k: int) -> "Walker | OrderedWalks":
         if n_queries < _LEAST_ORDERED and self.threads == 1:
-            return Walker(self, source, np.arange(n_queries, dtype=np.int32), most_k)
+            order = np.arange(n_queries, dtype=np.int32)
+            return Walker(self, source, order, most_k, is_alone=True)
         return OrderedWalks(self, source, n_queries, most_k)
 
 
 class Walker:
-    """The buffers of one thread, which answers the queries in its walk's `order`."""
+    """The buffers of one thread, which answers the queries in its walk's `order`.
 
-    def __init__(self, search: TreeSearch, source: Source, order: Array, most_k: int) -> None:
+    Unless it `is_alone`, its walk must be given the `lifted` queries, which others need too.
+    """
+
+    def __init__(
+        self, search: TreeSearch, source: Source, order: Array, most_k: int, is_alone: bool
+    ) -> None:
         self._space, self._shape, tree, bounds, _ = search
         self._norm, self._source = self._space.metric.norm, source
-        self.lifts = self._space.metric.lift is not None  # Unless that is done for it.
+        self._lifts = is_alone and self._space.metric.lift is not None
         self._point_cycles = search.point_cycles()
         lines = max(1, min(len(order), MOST_LINES, _MOST_LISTED // most_k))
         self.collector = source.collector(self._space.margins, lines, most_k)
@@ -79,7 +85,7 @@ class Walker:
 
     def search(self) -> int:
         walk, collector = self.walk, self.collector
-        if self.lifts:
+        if self._lifts:
             walk.lifted = self._space.lifted(collector.queries)
         walk.done = walk.work = 0
         if collector.goal == COUNT and self._counts_whole_nodes():
@@ -125,7 +131,9 @@ class OrderedWalks:
         self._search, self._count = search, n_queries
         self._spans = shrinking_spans(n_queries, search.threads, 4 * MOST_LINES)
         longest = np.empty(self._spans[0].stop, np.int32)  # Each search gives its own order.
-        self._walkers = [Walker(search, source, longest, most_k) for _ in range(search.threads)]
+        self._walkers = [
+            Walker(search, source, longest, most_k, is_alone=False) for _ in range(search.threads)
+        ]
         self.collector = self._walkers[0].collector
 
     def search(self) -> int:
@@ -149,15 +157,16 @@ class OrderedWalks:
         walks, count = [walker.walk for walker in self._walkers], self._count
         if space.metric.lift is not None:
             lifted = space.lifted(queries, len(walks))
-            for walker in self._walkers:
-                walker.walk.lifted, walker.lifts = lifted, False
+            for walk in walks:
+                walk.lifted = lifted
         if len(bounds.roots):  # Each tree of a forest is small.
             return np.argsort(self.collector.query_keys).astype(np.int32)
         levels, homes = home_levels(len(tree.ids), count), np.empty(count, np.int32)
-        spans, threads = divide(count, levels * (20 + 5 * space.width), len(walks), count)
+        threads = divide(count, levels * (20 + 5 * space.width), len(walks))[1]
 
-        def find(task: int) -> None:
-            find_homes(shape, walks[task], levels, spans[task].start, homes[spans[task]])
+        def find(thread: int) -> None:
+            start, stop = count * thread // threads, count * (thread + 1) // threads
+            find_homes(shape, walks[thread], levels, start, homes[start:stop])
 
-        run(find, range(len(spans)), threads)
+        run(find, range(threads), threads)
         return sort_by_keys(homes, FAN_OUT**levels, len(walks))[0]

@@ -123,6 +123,7 @@ def sift(folder):
 
 def embed(texts, model="Xenova/all-MiniLM-L6-v2"):
     """Mean-pooled embeddings of length 1."""
+    pip_install("onnxruntime")  # Here, so that a Python without a build of it lacks only this set.
     import numpy as np
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession

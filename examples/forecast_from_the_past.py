@@ -33,7 +33,7 @@ low, high = model.predict_interval(None, 0.9, among=Before(dates), partial=True)
 print(f"The intervals hold {np.mean((low <= y) & (y <= high)):.1%} of the days")
 
 # Sales are reported a month late, say. Then a query's key is the first day that it cannot know.
-known = Before(dates, dates[-1:] - 30)
+known = Before(dates, dates[-1:] - np.timedelta64(30, "D"))
 forecast = level[-1] + model.predict(X[-1:], among=known)[0]
 print(f"\n{dates[-1]}: forecast {forecast:.0f}, actual {demand[-1]:.0f}. The most similar days:")
 print(*dates[model.explain(X[-1:], among=known)["row"][:5]])

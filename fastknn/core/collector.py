@@ -36,11 +36,11 @@ class Collector(Record):
     width: int
     metric_params: Array1[np.float64]
     # Writes the distances from a query to the rows at start:stop of some ids.
-    measure: Callable[["Collector", int, Array1[np.int32], int, int, Array1[np.float64]], None]
+    measure: Callable[[Collector, int, Array1[np.int32], int, int, Array1[np.float64]], None]
     # Where engines hold only the lowest of equal rows: the next, or -1; and optional skips.
     next_copy: Array1[np.int32]
     copy_skips: Array2[np.int32]
-    collect: Callable[["Collector", int, int, Array1[np.int32], int, int], None]
+    collect: Callable[[Collector, int, int, Array1[np.int32], int, int], None]
     margins: Margins
     is_tight: bool  # Whether a row is as near as its point looks, as well as no nearer.
     lists: Lists  # A line for each query, or one line if they are searched one at a time.

@@ -48,7 +48,7 @@ class RowKeys(NamedTuple):
     starts: Array  # For each key and one more: how many rows have a lower one, other than NEVER.
 
     @classmethod
-    def of(cls, keys: Array, n_keys: int, relation: int) -> "RowKeys":
+    def of(cls, keys: Array, n_keys: int, relation: int) -> RowKeys:
         counts = np.bincount(keys + 1, minlength=n_keys + 2)  # A query's key may be one past them.
         counts[0] = 0
         return cls(keys, relation, np.cumsum(counts))

@@ -43,7 +43,7 @@ class Metric:
     formula_params: Array = field(default_factory=lambda: _NO_VALUES)
     norm: Norm = field(default_factory=L2)
     has_norm: bool = True  # If not, the contract is void.
-    lift: Callable[["Metric", Array, Array, Array], None] | None = None  # Rows, a central one, out.
+    lift: Callable[[Metric, Array, Array, Array], None] | None = None  # Rows, a central one, out.
     lifted_distances: Callable[[Array], Array] | None = None  # If the lift shortens distances.
     added_columns: int = 0  # By the lift.
     scales: Array | float = 1.0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse  # Slow to import, and needed only by `to_scipy`.
 
 from fastknn.core.csr import gather_runs, set_bits
 from fastknn.runtime.arrays import Array, frozen, padded
@@ -12,7 +13,7 @@ from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.simd.lanes import bits
 from fastknn.runtime.simd.memory import item, load8, load16, load64, prefetch, put, store
 from fastknn.runtime.spans import run_by_offsets
-from fastknn.runtime.threads import Result, divide, run, run_spans
+from fastknn.runtime.threads import divide, run, run_spans
 
 _WORD_BITS = 64
 # Swaps that reverse the bits of each byte of a word.
@@ -55,7 +56,7 @@ class SparseRows:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, chosen: Any) -> "SparseRows":
+    def __getitem__(self, chosen: Any) -> SparseRows:
         """A view of a span, or a copy of the rows that ids or a mask choose."""
         if not isinstance(chosen, slice) or chosen.step is not None:
             return self.take(chosen, 1)
@@ -63,7 +64,7 @@ class SparseRows:
         offsets = self.offsets[start : max(start, stop) + 1]
         return SparseRows(offsets, self.columns, self.values, self.width, self.as_matrix)
 
-    def take(self, chosen: Any, n_jobs: int | None) -> "SparseRows":
+    def take(self, chosen: Any, n_jobs: int | None) -> SparseRows:
         """A copy of the rows that ids, a mask or a slice choose."""
         starts = np.ascontiguousarray(self.offsets[:-1][chosen])
         offsets = np.zeros(len(starts) + 1, np.int64)
@@ -80,7 +81,7 @@ class SparseRows:
         run_by_offsets(gather, offsets, 10, n_jobs)
         return SparseRows(offsets, columns, values, self.width, self.as_matrix)
 
-    def __setitem__(self, span: slice, rows: "SparseRows") -> None:
+    def __setitem__(self, span: slice, rows: SparseRows) -> None:
         """Write the rows that follow those already written. Views of those are not disturbed."""
         first = span.start or 0
         start = int(self.offsets[first])
@@ -97,7 +98,7 @@ class SparseRows:
             start - rows.offsets[0]
         )
 
-    def compact(self, dtype: Any = None) -> "SparseRows":
+    def compact(self, dtype: Any = None) -> SparseRows:
         """The same rows in arrays that hold nothing else."""
         values = self.values[self.stored].astype(dtype or self.dtype, copy=False)
         offsets = self.offsets - self.offsets[0] if self.offsets[0] else self.offsets
@@ -121,7 +122,7 @@ class BitRows:
     def __len__(self) -> int:
         return len(self.words)
 
-    def __getitem__(self, chosen: Any) -> "BitRows":
+    def __getitem__(self, chosen: Any) -> BitRows:
         return BitRows(self.words[chosen], self.n_bits)
 
 
@@ -145,8 +146,6 @@ def joined(pieces: list[SparseRows], dtype: Any, n_jobs: int | None) -> SparseRo
 
 def to_scipy(rows: SparseRows) -> Any:
     """A read-only CSR matrix, which shares the values."""
-    from scipy import sparse  # Slow to import, and needed only here.
-
     rows = rows.compact()
     container = sparse.csr_matrix if rows.as_matrix else sparse.csr_array
     offsets = rows.offsets.astype(np.int32 if rows.size < 2**31 else np.int64)
@@ -214,7 +213,9 @@ def rows_in_piece(rows: Rows) -> int:
     return max(1, _PIECE_BYTES * len(rows) // max(rows.size * rows.dtype.itemsize, 1))
 
 
-def run_pieces(function: Callable[[slice], Result], rows: Rows, n_jobs: int | None) -> list[Result]:
+def run_pieces[Result](
+    function: Callable[[slice], Result], rows: Rows, n_jobs: int | None
+) -> list[Result]:
     """`function` of spans of dense or sparse rows, each few enough to convert at once."""
     work = rows.size / max(len(rows), 1) * rows.dtype.itemsize
     return run_spans(function, len(rows), work, n_jobs, rows_in_piece(rows))

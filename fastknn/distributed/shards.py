@@ -65,7 +65,7 @@ class Neighbors(NamedTuple):
     values: Any  # Class numbers or real targets, with a last axis for several outputs; or None.
     weights: Array | None
 
-    def taken(self, positions: Array) -> "Neighbors":
+    def taken(self, positions: Array) -> Neighbors:
         """The neighbours at these `positions` in each line."""
         lines = np.arange(len(positions))[:, None]
         parts: list[Any] = [None if part is None else part[lines, positions] for part in self]
@@ -125,7 +125,7 @@ class Shards:
         """Wait for `function` of each shard. An error in building one is raised here."""
         return dask.compute(*map(dask.delayed(function, pure=False), self.persisted))
 
-    def updated(self, function: Callable[[Shard], Shard]) -> "Shards":
+    def updated(self, function: Callable[[Shard], Shard]) -> Shards:
         """The shards that `function` makes of these."""
         shards = list(map(dask.delayed(function, pure=False), self.persisted))
         return Shards(shards, self.sizes, self.row_size)

@@ -77,7 +77,7 @@ LEAST_PRICED_FOR_RECALL, LEAST_COUNTED_FOR_RECALL = 10_000, 25_000
 
 
 def price(work: Work) -> float:
-    return sum(map(operator.mul, work, COSTS))
+    return sum(map(operator.mul, work, COSTS, strict=True))
 
 
 def expected_queries(rows: int) -> float:

@@ -70,7 +70,7 @@ class Engine(Searchable, Protocol):
     def describe(self) -> str:
         """Its shape and its filters, for people."""
 
-    def renumbered(self, numbers: Array) -> "Engine":
+    def renumbered(self, numbers: Array) -> Engine:
         """The same engine, but offering `numbers[row]` for each row that it was built on."""
 
     def approximations(self) -> Approximations | None:

@@ -47,7 +47,7 @@ class Exhaustive(NamedTuple):
     @classmethod
     def of(
         cls, source: Source, ids: Array | None = None, starts: Array = NO_STARTS, rows: float = 0
-    ) -> "Exhaustive":
+    ) -> Exhaustive:
         """Of all rows, or of `ids`. A query measures about so many `rows`, by default all."""
         ids = np.arange(len(source.rows), dtype=np.int32) if ids is None else ids
         return cls(
@@ -68,7 +68,7 @@ class Exhaustive(NamedTuple):
     def describe(self) -> str:
         return "every row"
 
-    def renumbered(self, numbers: Array) -> "Exhaustive":
+    def renumbered(self, numbers: Array) -> Exhaustive:
         return self._replace(ids=numbers.take(self.ids))
 
     def approximations(self) -> None:
@@ -80,7 +80,7 @@ class Exhaustive(NamedTuple):
     def largest_batch(self, k: int) -> int:
         return max(1, min(int(TASK_WORK / self.query_cycles()), 2**21 // min(self.width, 2**12)))
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "ExhaustiveWorkspace":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> ExhaustiveWorkspace:
         return ExhaustiveWorkspace(self, source.collector(Margins(), 1, most_k), n_queries)
 
 

@@ -25,7 +25,7 @@ _RANK = 8
 class Survey:
     """A guess without looking at the rows: that they fill so many `dimensions` evenly."""
 
-    probes: "Probes | None" = None
+    probes: Probes | None = None
 
     def __init__(self, rows: int, width: int, dimensions: float) -> None:
         self.rows, self.width, self.dimensions = rows, width, dimensions

@@ -1,9 +1,7 @@
 """What makes a class public: its parameters, its name in pickles and its shared docstrings."""
 
 import inspect
-from typing import Any, TypeVar
-
-Public = TypeVar("Public")
+from typing import Any
 
 _ENTRIES = {
     "n_neighbors": """\
@@ -88,7 +86,7 @@ outputs_2d_ : bool
 }
 
 
-def public(item: Public) -> Public:
+def public[Public](item: Public) -> Public:
     """Fill in the `{entries}` of a class's docstring, and name it `fastknn.<name>`.
 
     Pickles record that name, so they survive a change of layout.

@@ -174,7 +174,7 @@ class RadiusNeighborsClassifier(
             pairs = zip(classes, targets.counts, strict=True)
             self.outlier_label_ = [known[counts.argmax()] for known, counts in pairs]
         elif label is not None:
-            labels = [label] * len(classes) if np.isscalar(label) else list(label)
+            labels: list[Any] = [label] * len(classes) if np.isscalar(label) else list(label)
             if len(labels) != len(classes):
                 raise ValueError(f"outlier_label needs {len(classes)} labels, got {label!r}")
             for known, one in zip(classes, labels, strict=True):

@@ -16,7 +16,7 @@ class Column(NamedTuple):
     values: Any
     buffer: Array | None = None
 
-    def appended(self, more: Any) -> "Column":
+    def appended(self, more: Any) -> Column:
         used, buffer, more = len(self.values), self.buffer, np.asarray(more)
         size = used + len(more)
         if buffer is None or size > len(buffer) or buffer.dtype not in (more.dtype, object):
@@ -67,7 +67,7 @@ class Targets(NamedTuple):
         }
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Targets":
+    def from_plain(cls, plain: dict[str, Any]) -> Targets:
         parts: dict[str, Any] = {}
         for name, part in plain.items():  # `asarray` keeps memory maps out of the results' types.
             if isinstance(part, list):
@@ -157,7 +157,7 @@ def with_class_weights(targets: Targets, class_weight: Any, first: bool) -> Targ
         known = set(classes)
         if (unknown := table.keys() - known) and known - table.keys():
             raise ValueError(f"class_weight has keys that are not classes in y: {list(unknown)}")
-    return targets._replace(class_weights=list(map(_look_up, tables, targets.classes)))
+    return targets._replace(class_weights=list(map(_look_up, tables, targets.classes, strict=True)))
 
 
 def _look_up(table: Mapping[Any, float], classes: Array) -> Array:

@@ -17,7 +17,7 @@ def naming_bad_column(X: Any, allow_nan: bool = False) -> Iterator[None]:
     """If the block refuses a frame that has a bad column, the error names that column."""
     try:
         yield
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise_for_bad_column(X, "X", allow_nan=allow_nan)
         raise
 

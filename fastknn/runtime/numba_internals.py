@@ -24,6 +24,7 @@ from numba.core.imputils import RefType, iternext_impl, lower_constant
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import infer_getattr, lower_builtin
+lazy from numba.np import arrayobj  # Slow to import, and of no use to kernels that are loaded.
 
 from fastknn.runtime.cache import KernelFiles
 from fastknn.runtime.cpu import Level
@@ -52,8 +53,6 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a 
 
 
 def populate_array(*args: Any, **named: Any) -> None:
-    from numba.np import arrayobj  # Slow to import, and of no use to kernels that are loaded.
-
     arrayobj.populate_array(*args, **named)
 
 

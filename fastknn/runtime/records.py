@@ -24,6 +24,12 @@ import collections.abc
 import ctypes
 import functools
 import typing
+from annotationlib import (
+    Format,
+    ForwardRef,
+    call_annotate_function,
+    get_annotate_from_class_namespace,
+)
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -40,7 +46,7 @@ _SCALARS = {int: ctypes.c_int64, float: ctypes.c_double, bool: ctypes.c_bool}
 class RecordType(types.Type):
     """What numba knows a record's class by."""
 
-    def __init__(self, record_class: type["Record"]) -> None:
+    def __init__(self, record_class: type[Record]) -> None:
         self.record_class = record_class
         super().__init__(name=f"{record_class.__module__}.{record_class.__qualname__}")
 
@@ -68,7 +74,7 @@ def _array_form(annotation: Any) -> tuple[Any, int] | None:
     return (args[1], 1) if origin is Annotated and annotation != Counter else None
 
 
-def numba_type(annotation: Any, owner: type["Record"]) -> Any:
+def numba_type(annotation: Any, owner: type[Record]) -> Any:
     """The type, or for a callback the signature, that an annotation in `owner` stands for."""
     if form := _array_form(annotation):
         return types.Array(numba.from_dtype(form[0]), form[1], "C")
@@ -78,7 +84,7 @@ def numba_type(annotation: Any, owner: type["Record"]) -> Any:
     plain = {int: types.int64, Counter: types.int64, float: types.float64, bool: types.boolean}
     if annotation is None or annotation in plain:
         return plain.get(annotation, types.none)
-    record_class = owner if annotation == owner.__name__ else annotation
+    record_class = owner if isinstance(annotation, ForwardRef) else annotation
     return (RecordType if record_class._fields else ChoiceType)(record_class)
 
 
@@ -96,7 +102,7 @@ class _ByAddress:
         self._name, self._slot, self._is_callback = name, field.slot, field.is_callback
         self._class = field.annotation
 
-    def __set__(self, record: "Record", value: Any) -> None:
+    def __set__(self, record: Record, value: Any) -> None:
         if self._is_callback:
             is_bound = type(value) is functools.partial
             kernel, choices = (value.func, value.args) if is_bound else (value, ())
@@ -109,13 +115,19 @@ class _ByAddress:
         setattr(record, self._slot, address)
 
 
+def _annotations_in(namespace: dict[str, Any]) -> dict[str, Any]:
+    """Of a class that is yet to be made. Where they name that class, they hold a `ForwardRef`."""
+    annotate = get_annotate_from_class_namespace(namespace)
+    return call_annotate_function(annotate, Format.FORWARDREF) if annotate else {}
+
+
 _Struct: Any = ctypes.Structure
 
 
 class _RecordClass(type(_Struct)):  # type: ignore[misc]
     def __new__(cls, name: str, bases: Any, namespace: dict[str, Any]) -> Any:
         layout, slots, defaults = {}, [], {}
-        for key, annotation in namespace.get("__annotations__", {}).items():
+        for key, annotation in _annotations_in(namespace).items():
             if typing.get_origin(annotation) is ClassVar:
                 continue
             if form := _array_form(annotation):
@@ -136,7 +148,7 @@ class _RecordClass(type(_Struct)):  # type: ignore[misc]
         return super().__new__(cls, name, bases, namespace)
 
     def __init__(cls, *args: Any) -> None:
-        super().__init__(*args)  # From Python 3.13 on, ctypes lays the class out here.
+        super().__init__(*args)  # ctypes lays the class out here.
         blank = _Struct.__new__(cls)
         _Struct.__init__(blank, **cls._defaults)
         cls._blank = bytes(blank)  # It points to `_defaults`, which the class keeps.

@@ -7,6 +7,7 @@ from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.lanes import bit_count, bits
 from fastknn.runtime.simd.memory import item, load16, put
 from fastknn.runtime.sorting import sort_by_keys
+from fastknn.runtime.spans import spans_between
 from fastknn.runtime.threads import divide, run, run_spans
 
 _RANGES, _SAMPLE_A_RANGE = 32, 128
@@ -43,7 +44,7 @@ def sort_by_values(
         places = np.argsort(sign * some)
         order[span], in_order[span] = order[span].take(places), some.take(places)
 
-    run(sort, list(map(slice, ends, ends[1:])), divide(count, _CYCLES, n_jobs)[1])
+    run(sort, spans_between(ends), divide(count, _CYCLES, n_jobs)[1])
     return order, in_order
 
 

@@ -1,13 +1,13 @@
 """Common jobs for threads: copying an array, and dividing items whose work is unequal."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from fastknn.runtime.arrays import Array
-from fastknn.runtime.threads import Result, divide, run, run_spans
+from fastknn.runtime.threads import divide, run, run_spans
 
 _FINEST_SHARE = 12  # Of a thread's items. Shorter spans would cost more than they even out.
 
@@ -21,6 +21,10 @@ def converted(array: Array, dtype: Any, n_jobs: int | None) -> Array:
     return out
 
 
+def spans_between(ends: Iterable[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
 def cut_evenly(offsets: Array, parts: int) -> list[slice]:
     """At most so many spans of about equal size. Item i lies at `offsets[i]:offsets[i + 1]`."""
     count = len(offsets) - 1
@@ -29,10 +33,10 @@ def cut_evenly(offsets: Array, parts: int) -> list[slice]:
     marks = offsets[0] + (offsets[-1] - offsets[0]) * np.arange(1, parts) // parts
     above = np.searchsorted(offsets, marks)
     nearest = above - (offsets[above] - marks > marks - offsets[np.maximum(above - 1, 0)])
-    return [slice(*ends) for ends in itertools.pairwise(sorted({0, *nearest.tolist(), count}))]
+    return spans_between(sorted({0, *nearest.tolist(), count}))
 
 
-def run_by_offsets(
+def run_by_offsets[Result](
     function: Callable[[slice], Result], offsets: Array, work_each: float, n_jobs: int | None
 ) -> list[Result]:
     """`run_spans` over items that cost `work_each` cycles for each unit between their `offsets`."""
@@ -46,4 +50,4 @@ def shrinking_spans(count: int, threads: int, shortest: int) -> list[slice]:
     while left := count - ends[-1]:
         length = min(left, max(2 * left // (3 * threads), min(least, -(-count // threads))))
         ends.append(ends[-1] + (length if threads > 1 else left))
-    return list(map(slice, ends, ends[1:]))
+    return spans_between(ends)

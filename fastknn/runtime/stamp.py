@@ -2,9 +2,9 @@
 
 import functools
 import hashlib
-import marshal
 import os
 import pkgutil
+from types import CodeType
 from typing import Any
 
 import fastknn
@@ -27,6 +27,13 @@ def code_stamp(package: str) -> str:
 
 def _code_of(name: str, module: Any) -> bytes:
     loader = module.module_finder.find_spec(name).loader
-    if (source := loader.get_source(name)) is not None:
-        return source.encode()
-    return marshal.dumps(loader.get_code(name), 2)  # Later versions vary with reference counts.
+    source = loader.get_source(name)
+    return (_spelled_out(loader.get_code(name)) if source is None else source).encode()
+
+
+def _spelled_out(constant: Any) -> str:
+    """Compiled code as text that is the same in each process, which `marshal`'s bytes are not."""
+    if isinstance(constant, CodeType):
+        parts = constant.co_code, constant.co_names, constant.co_exceptiontable
+        return repr(parts) + "".join(map(_spelled_out, constant.co_consts))
+    return repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)

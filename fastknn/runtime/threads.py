@@ -7,13 +7,10 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 # Not on first use: a child that is forked during another thread's import waits for it for ever.
 import joblib
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 MOST_THREADS = 1024
 # Work is counted in CPU cycles, roughly. Less than this does not repay waking a thread.
@@ -181,7 +178,9 @@ class Tally:
 TALLIES: dict[int, Tally] = {}  # Of the threads that show their progress.
 
 
-def run(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
+def run[Task, Result](
+    function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
+) -> list[Result]:
     """`function` of each task, in order, on this thread and up to `threads - 1` others."""
     tally = TALLIES.get(threading.get_ident()) if TALLIES and len(tasks) > 1 else None
     if tally and not tally.in_step:
@@ -191,13 +190,15 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
     return _share(function, tasks, min(threads, len(tasks)))
 
 
-def _share(function: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
+def _share[Task, Result](
+    function: Callable[[Task], Result], tasks: Sequence[Task], threads: int
+) -> list[Result]:
     job = _Job(function, tasks)
     _pool.offer(job, threads - 1)
     return job.finish()
 
 
-def run_spans(
+def run_spans[Result](
     function: Callable[[slice], Result],
     count: int,
     work_each: float,

@@ -12,6 +12,7 @@ from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, TYPICAL_K
 from fastknn.engines.engine import Searchable, SharesBatches
 from fastknn.runtime.arrays import Array
+from fastknn.runtime.spans import spans_between
 from fastknn.runtime.threads import divide, run, run_spans
 from fastknn.search.radius import Log, LogWriter, join_logs, new_log
 from fastknn.search.repeats import FEWEST_QUERIES, answer_repeats
@@ -104,7 +105,7 @@ class BatchRunner:
                 cast(SharesBatches, self.engine).shared_by(threads), self.source
             )
             starts = [span.start for span in spans[::threads]]  # A span for each thread at once.
-            spans, threads = list(map(slice, starts, [*starts[1:], count])), 1
+            spans, threads = spans_between([*starts, count]), 1
 
         def search(span: slice) -> int:
             return self._search(workspaces, request.part(span), k, distances[span], rows[span])

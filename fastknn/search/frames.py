@@ -56,7 +56,7 @@ def _fault(column: Any, allow_nan: bool) -> tuple[str, str] | None:
         return not_numbers
     try:
         values = values.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return not_numbers
     if not allow_nan and (missing.any() or np.isnan(values).any()):
         return "NaN", "Fill the holes with fastknn.TableEncoder, or drop those rows"

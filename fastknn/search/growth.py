@@ -61,7 +61,7 @@ class GrowingRows:
         self._lock = threading.Lock()
         _instances.add(self)
 
-    def branch(self) -> "GrowingRows":
+    def branch(self) -> GrowingRows:
         """An independent copy, in constant time: all that the two share is never written again.
 
         The copy takes over the spare room of the tail, so a chain of copies that each add a row
@@ -192,7 +192,7 @@ class GrowingRows:
         return _settled(main, snapshot.end, replan_at)
 
 
-_instances: "weakref.WeakSet[GrowingRows]" = weakref.WeakSet()
+_instances: weakref.WeakSet[GrowingRows] = weakref.WeakSet()
 
 
 def _renew_locks() -> None:

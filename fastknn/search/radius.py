@@ -151,5 +151,5 @@ def join_logs(logs: list[Log], sort: bool, n_jobs: int | None) -> tuple[Array, A
 def split(values: Array, offsets: Array) -> Array:
     """An object array of each query's part of flat `values`: scikit-learn's form of the answer."""
     bounds = offsets.tolist()
-    parts = map(values.__getitem__, map(slice, bounds, bounds[1:]))
+    parts = map(values.__getitem__, map(slice, bounds, bounds[1:], strict=False))
     return np.fromiter(parts, object, len(bounds) - 1)

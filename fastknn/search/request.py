@@ -24,7 +24,7 @@ class Request(NamedTuple):
     max_distance: Any = None  # A number, or one for each query.
     partial: bool = False  # Whether a query may get fewer than k rows.
 
-    def part(self, chosen: Any) -> "Request":
+    def part(self, chosen: Any) -> Request:
         """The same request for some of the queries."""
         own = None if self.own is None else self.own[chosen]
         among = self.among.part(chosen) if isinstance(self.among, Rule) else self.among

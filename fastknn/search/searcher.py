@@ -115,11 +115,11 @@ class Searcher:
                 )
         return self._approximator
 
-    def learned(self) -> "Learned":
+    def learned(self) -> Learned:
         """What approximate queries have added, for storage."""
         return Learned(self.later_cells, self._approximator.efforts() if self._approximator else ())
 
-    def resume(self, learned: "Learned") -> None:
+    def resume(self, learned: Learned) -> None:
         self.later_cells = learned.later_cells
         if learned.efforts and (approximator := self.approximator(None)):
             approximator.resume(learned.efforts)

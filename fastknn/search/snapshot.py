@@ -57,7 +57,7 @@ class Part(NamedTuple):
             else by_number[numbers]
         )
 
-    def without(self, numbers: Array) -> "Part":
+    def without(self, numbers: Array) -> Part:
         """This part less those of the distinct `numbers` that it holds."""
         positions = self.positions(numbers)
         if not len(positions):
@@ -121,7 +121,7 @@ class Tail(NamedTuple):
     removed: Array  # Positions in the buffer.
 
     @classmethod
-    def empty(cls, like: Rows, capacity: int, dtype: np.dtype, first: int) -> "Tail":
+    def empty(cls, like: Rows, capacity: int, dtype: np.dtype, first: int) -> Tail:
         return cls(empty_like(like, capacity, dtype), first, np.empty(0, np.int64))
 
 
@@ -155,7 +155,7 @@ class Snapshot(NamedTuple):
         held += [(part.numbers, part.alive, None) for part in self.indexed]
         return sum(array.nbytes for array in flatten((self.tail, *held), {})[1].values())
 
-    def without(self, numbers: Array) -> "Snapshot":
+    def without(self, numbers: Array) -> Snapshot:
         """This snapshot less the rows with the distinct `numbers`, which must all be live."""
         parts = self.parts()
         indexed = tuple(part.without(numbers) for part in self.indexed)

@@ -4,7 +4,7 @@ import functools
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -23,14 +23,11 @@ from fastknn.tuning.folds import leave_one_out, split_fold
 from fastknn.tuning.progress import progress_bar
 from fastknn.tuning.splits import SplitterMixin, draw_splits
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 WEIGHTINGS = ("uniform", "distance", "gaussian")
 _OWN_SETTINGS = ("n_neighbors", "weights", "cv", "scoring", "verbose")
 
 
-def by_best(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], R]:
+def by_best[**P, R](method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], R]:
     """A method with the signature and docstring of `method`, which `best_estimator_` answers."""
 
     @functools.wraps(method)

@@ -29,7 +29,7 @@ class Examples(NamedTuple):
     def has_classes(self) -> bool:
         return self.y.dtype.kind != "f"
 
-    def take(self, rows: Array) -> "Examples":
+    def take(self, rows: Array) -> Examples:
         return Examples(*(part[rows] for part in self))
 
     def standard_values(self) -> Array:

@@ -41,7 +41,7 @@ def leave_one_out(model: Any, X: Any, y: Any, sizes: Array, groups: Any) -> Fold
     among, most_left_out = None, 1
     if groups is not None:
         groups = group_numbers(groups, size)
-        among, most_left_out = Other(groups), np.bincount(groups[tested]).max()
+        among, most_left_out = Other(groups), int(np.bincount(groups[tested]).max())
         if most_left_out == len(tested):
             raise ValueError("Holding groups out needs at least 2 groups with weight, got 1")
     k = _largest_that_fits(sizes, len(tested) - most_left_out, size)

@@ -6,8 +6,6 @@ from threading import Event
 
 import numpy as np
 import pytest
-import sklearn
-from imblearn import over_sampling, under_sampling
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, neighbors
 from sklearn.base import clone
@@ -28,10 +26,7 @@ CLASSES = [name for name in neighbors.__all__ if hasattr(getattr(neighbors, name
 def test_ours_are_instances_of_theirs_and_fit_each_other(name):
     ours, theirs = (getattr(module, name)().fit(X, LABELS) for module in (fastknn, neighbors))
     assert isinstance(ours, type(theirs))
-    tags = theirs.__sklearn_tags__()
-    if sklearn.__version__ == "1.6.0":  # It takes sparse rows, but does not say so.
-        tags.input_tags.sparse = True
-    assert ours.__sklearn_tags__() == tags
+    assert ours.__sklearn_tags__() == theirs.__sklearn_tags__()
     expected = neighbors.NearestNeighbors().fit(X).kneighbors(X)
     assert_allclose(neighbors.NearestNeighbors().fit(ours).kneighbors(X), expected, atol=1e-7)
     assert_allclose(fastknn.NearestNeighbors().fit(theirs).kneighbors(X), expected)
@@ -52,33 +47,6 @@ def test_graphs_of_each_others_models(name, include_self, caller, owner):
     )
     with pytest.raises(ValueError, match="for p"):
         graph(model, 2)
-
-
-@pytest.mark.parametrize(
-    ("sampler", "parameter", "name"),
-    [
-        (under_sampling.CondensedNearestNeighbour, "n_neighbors", "KNeighborsClassifier"),
-        (under_sampling.OneSidedSelection, "n_neighbors", "KNeighborsClassifier"),
-        (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "NearestNeighbors"),
-        (under_sampling.EditedNearestNeighbours, "n_neighbors", "NearestNeighbors"),
-        (under_sampling.AllKNN, "n_neighbors", "NearestNeighbors"),
-        (under_sampling.NearMiss, "n_neighbors", "NearestNeighbors"),
-        (over_sampling.ADASYN, "n_neighbors", "NearestNeighbors"),
-        (over_sampling.BorderlineSMOTE, "m_neighbors", "NearestNeighbors"),
-    ],
-)
-def test_imbalanced_learn(sampler, parameter, name):
-    size = (
-        1 if sampler is under_sampling.CondensedNearestNeighbour else 3
-    )  # It starts from two rows.
-
-    def resampled(module):
-        made = sampler(**{parameter: getattr(module, name)(n_neighbors=size)})
-        if "random_state" in made.get_params():
-            made.set_params(random_state=0)
-        return made.fit_resample(X, LABELS)[0]
-
-    assert_array_equal(resampled(fastknn), resampled(neighbors))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from imblearn.over_sampling import SMOTE
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -203,11 +202,6 @@ def test_transformers_feed_other_estimators(transformer, settings, last, method)
     )
     with threadpool_limits(1):
         assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-6)
-
-
-def test_smote():
-    ours = SMOTE(k_neighbors=NearestNeighbors(n_neighbors=6), random_state=0).fit_resample(X, y)
-    assert_array_equal(ours[0], SMOTE(random_state=0).fit_resample(X, y)[0])
 
 
 def test_calibration_in_a_pipeline_of_frames():

@@ -7,9 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn import neighbors
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris
 from sklearn.ensemble import BaggingClassifier
+from sklearn.model_selection import PredefinedSplit
 
 from fastknn import (
     KNeighborsClassifier,
@@ -113,12 +115,23 @@ def test_choosing_k(chooser, y, scoring, cut):
     assert_allclose(scores(np.arange(200))["mean_test_score"], scores(KEPT)["mean_test_score"])
 
 
-def test_bagging_and_calibration():
+def test_bagging():
     iris, labels = load_iris(return_X_y=True)
     bagging = BaggingClassifier(KNeighborsClassifier(), random_state=0).fit(iris, labels)
     assert bagging.score(iris, labels) > 0.9
-    calibrated = CalibratedClassifierCV(KNeighborsClassifier())
-    assert calibrated.fit(iris, labels, WEIGHTS[:150]).score(iris, labels) > 0.9
+
+
+def test_calibrating_with_zero_weights_is_calibrating_without_those_rows():
+    labels, kept, folds = X[:, 0] + X[:, 1] > 0, WEIGHTS > 0, np.arange(len(X)) % 3
+    ours = CalibratedClassifierCV(KNeighborsClassifier(), cv=PredefinedSplit(folds))
+    theirs = CalibratedClassifierCV(
+        neighbors.KNeighborsClassifier(), cv=PredefinedSplit(folds[kept])
+    )
+    assert_allclose(
+        ours.fit(X, labels, 1.0 * kept).predict_proba(X),
+        theirs.fit(X[kept], labels[kept]).predict_proba(X),
+        atol=1e-6,
+    )
 
 
 @each_weighting

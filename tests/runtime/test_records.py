@@ -28,7 +28,7 @@ class Inner(Record):
 class Outer(Record):
     inner: Inner
     scale: float
-    apply: Callable[["Outer", int], int]
+    apply: Callable[[Outer, int], int]
     negate: bool = False
     unused: Array1[np.int32] = EMPTY
     calls: Counter = 0

@@ -113,7 +113,7 @@ class Codec(Record):
         """The tile."""
         raise NotImplementedError
 
-    def filter(self, tile: "Tile", first: int, start: int, stop: int) -> None:
+    def filter(self, tile: Tile, first: int, start: int, stop: int) -> None:
         """Shortlist the rows of a slab of blocks whose values are within their lines' limits."""
         for block in range(start, stop):
             values = self.values(tile.panel, tile.terms, tile.queries, first, block)

@@ -44,7 +44,7 @@ class BitsEngine(NamedTuple):
     def describe(self) -> str:
         return f"{len(self.planes.ids)} blocks"
 
-    def renumbered(self, numbers: Array) -> "BitsEngine":
+    def renumbered(self, numbers: Array) -> BitsEngine:
         ids, lowest = self.planes.ids, numbers.take(self.planes.lowest_ids)
         planes = self.planes._replace(
             ids=np.where(ids < 0, ids, numbers.take(ids)), lowest_ids=lowest
@@ -61,7 +61,7 @@ class BitsEngine(NamedTuple):
         cached = _BATCH_BYTES // (2 * self.typical_size + 32 * k + 512)
         return max(1, min(cached, _MOST_BATCH_BITS // (64 * len(self.planes.flips))))
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "BitsWorkspace":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> BitsWorkspace:
         return BitsWorkspace(self, source, n_queries, most_k)
 
 

@@ -36,7 +36,7 @@ class HolesEngine(NamedTuple):
     def describe(self) -> str:
         return f"{len(self.blocks.values)} blocks"
 
-    def renumbered(self, numbers: Array) -> "HolesEngine":
+    def renumbered(self, numbers: Array) -> HolesEngine:
         ids = np.where(self.blocks.ids < 0, -1, numbers.take(self.blocks.ids)).astype(np.int32)
         return self._replace(blocks=self.blocks._replace(ids=ids))
 
@@ -49,7 +49,7 @@ class HolesEngine(NamedTuple):
     def largest_batch(self, k: int) -> int:
         return max(1, min(2**11, 2**21 // self.space.width))
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "HolesWorkspace":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> HolesWorkspace:
         return HolesWorkspace(self, source, n_queries, most_k)
 
 

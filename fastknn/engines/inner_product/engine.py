@@ -40,7 +40,7 @@ class ProductEngine(NamedTuple):
     def describe(self) -> str:
         return f"{len(self.buckets.sizes)} buckets, {self.codec.name} filter"
 
-    def renumbered(self, numbers: Array) -> "ProductEngine":
+    def renumbered(self, numbers: Array) -> ProductEngine:
         panel = self.buckets.panel._replace(ids=numbers.take(self.buckets.panel.ids))
         return self._replace(buckets=self.buckets._replace(panel=panel))
 
@@ -58,7 +58,7 @@ class ProductEngine(NamedTuple):
     def largest_batch(self, k: int) -> int:
         return max(TILE_QUERIES, _BATCH_BYTES // (16 * self.columns + 32 * k + 512))
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "ProductWorkspace":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> ProductWorkspace:
         return ProductWorkspace(self, source, n_queries, most_k)
 
 

@@ -30,13 +30,13 @@ class CellApproximations:
         self._cells, self._quantiser, self.n_cells = cells, quantiser, cells.n_cells
 
     @functools.cached_property
-    def _probe_model(self) -> "ProbeModel":
+    def _probe_model(self) -> ProbeModel:
         return ProbeModel(np.cbrt(self._quantiser.gaps + np.float32(UNDERFLOW)))
 
-    def with_probes(self, n_probe: int) -> "Shortcut":
+    def with_probes(self, n_probe: int) -> Shortcut:
         return Shortcut(self._cells, partial(ProbingWorkspace, n_probe))
 
-    def with_effort(self, effort: float) -> "Shortcut":
+    def with_effort(self, effort: float) -> Shortcut:
         cells, space = self._cells, self._cells.space
         if space.metric.is_euclidean:
             workspace = partial(EstimatingWorkspace, self._probe_model, effort)

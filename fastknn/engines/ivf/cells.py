@@ -39,7 +39,7 @@ class Cells(NamedTuple):
     def margins(self) -> Margins:
         return self.prefix.widened(self.space.margins) if self.prefix else self.space.margins
 
-    def renumbered(self, numbers: Array) -> "Cells":
+    def renumbered(self, numbers: Array) -> Cells:
         """The same cells, with `numbers[row]` as the id of each row."""
         codes = self.refine_codes
         if len(codes):

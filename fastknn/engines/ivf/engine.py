@@ -32,7 +32,7 @@ class IvfEngine(NamedTuple):
             parts.append(f"PCA prefix of {cells.prefix.size}")
         return ", ".join([*parts, f"{cells.codec.name} filter"])
 
-    def renumbered(self, numbers: Array) -> "IvfEngine":
+    def renumbered(self, numbers: Array) -> IvfEngine:
         return IvfEngine(self.cells.renumbered(numbers))
 
     def approximations(self) -> CellApproximations | None:

@@ -34,7 +34,7 @@ class SparseEngine(NamedTuple):
         used, dense = np.count_nonzero(self.postings.starts), len(self.postings.dense)
         return f"{used - dense} listed and {dense} dense columns"
 
-    def renumbered(self, numbers: Array) -> "SparseEngine":
+    def renumbered(self, numbers: Array) -> SparseEngine:
         ids = numbers.take(self.postings.ids)
         postings = self.postings._replace(ids=ids, lowest_ids=lowest_in_strips(ids))
         return self._replace(postings=postings)
@@ -48,7 +48,7 @@ class SparseEngine(NamedTuple):
     def largest_batch(self, k: int) -> int:
         return _LARGEST_BATCH
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "SparseWorkspace":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> SparseWorkspace:
         return SparseWorkspace(self.postings, source, n_queries, most_k)
 
 

@@ -61,16 +61,16 @@ class TreeEngine(NamedTuple):
     def describe(self) -> str:
         return f"depth {self.tree.depth}"
 
-    def renumbered(self, numbers: Array) -> "TreeEngine":
+    def renumbered(self, numbers: Array) -> TreeEngine:
         return self._replace(tree=self.tree._replace(ids=numbers.take(self.tree.ids)))
 
     def approximations(self) -> None:
         return None
 
-    def pruned_by(self, least: Array, greatest: Array) -> "TreeEngine":
+    def pruned_by(self, least: Array, greatest: Array) -> TreeEngine:
         return self._replace(key_bounds=key_bounds(self.tree, least, greatest))
 
-    def by_group(self, rows: Rows, keys: RowKeys, n_jobs: int | None) -> "TreeEngine":
+    def by_group(self, rows: Rows, keys: RowKeys, n_jobs: int | None) -> TreeEngine:
         order, sizes = keys.order(), np.diff(keys.starts)
         tree_sizes = np.concatenate([[0], sizes[sizes > 0]])  # Keys without rows share the first.
         forest, roots = build_forest(take(rows, order), self.space, self.shape, tree_sizes, n_jobs)

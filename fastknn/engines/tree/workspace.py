@@ -48,7 +48,7 @@ class TreeSearch(NamedTuple):
         """The more queries there are, the more leaves they share."""
         return max(1, min(2**20, 2**22 // self.space.width))
 
-    def workspace(self, source: Source, n_queries: int, most_k: int) -> "Walker | OrderedWalks":
+    def workspace(self, source: Source, n_queries: int, most_k: int) -> Walker | OrderedWalks:
         if n_queries < _LEAST_ORDERED and self.threads == 1:
             order = np.arange(n_queries, dtype=np.int32)
             return Walker(self, source, order, most_k, is_alone=True)

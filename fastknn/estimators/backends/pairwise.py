@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +21,6 @@ from fastknn.search.checks import check_result_size
 from fastknn.search.options import checked_radii
 from fastknn.search.request import Request
 from fastknn.search.rules import Rule
-
-Part = TypeVar("Part")
 
 # scikit-learn checks and converts both sides for each call, so tiles are large and near square.
 _TILE_QUERIES = 1024
@@ -177,7 +175,9 @@ class PairwiseScan:
             return 1
         return 1 + self.data.size // self.data.shape[0]  # A sparse size counts stored values.
 
-    def _run(self, scan: Callable[[slice], Part], count: int, n_jobs: int | None) -> list[Part]:
+    def _run[Part](
+        self, scan: Callable[[slice], Part], count: int, n_jobs: int | None
+    ) -> list[Part]:
         # A Python metric holds the GIL, and need not be safe to call from two threads.
         n_jobs = 1 if callable(self.metric) else n_jobs
         with keep_warning_filters:

@@ -17,7 +17,7 @@ class Voters(NamedTuple):
     backend: Backend | None = None  # None while every row votes.
     n_weighed: int = 0  # Rows from this number on are in the backend, whatever they weigh.
 
-    def updated(self, whole: Backend, targets: Targets, n_jobs: int | None) -> "Voters":
+    def updated(self, whole: Backend, targets: Targets, n_jobs: int | None) -> Voters:
         """The voters among all rows of `whole`."""
         size = len(targets.y.values)
         if self.n_weighed == size:

@@ -44,7 +44,7 @@ class Archive(NamedTuple):
             raise ValueError(f"the array {name!r} does not match its checksum")
         return array
 
-    def verify(self) -> "Archive":
+    def verify(self) -> Archive:
         """The same content with nothing left to check, once all arrays have matched."""
         return Archive(self.header, {name: self.verified(name) for name in self.arrays}, {})
 

@@ -41,7 +41,6 @@ n_features_in_, feature_names_in_
 
 
 def _documented(kind: Any) -> Any:
-    # `public` first takes off the indentation, as Python itself does from 3.13 on.
     kind.__doc__ = public(kind).__doc__.replace("{settings}", _SETTINGS)
     kind.__doc__ = kind.__doc__.replace("{fitted}", _ATTRIBUTES)
     return kind

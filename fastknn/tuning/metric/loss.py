@@ -23,7 +23,7 @@ class Graph(NamedTuple):
     queries: Array
     neighbors: Array
 
-    def take(self, lines: Array | slice) -> "Graph":
+    def take(self, lines: Array | slice) -> Graph:
         return Graph(self.examples, self.queries[lines], self.neighbors[lines])
 
     def losses_and_gradient(self, points: Array) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ def fit_levels(column: Column) -> dict[str, Any]:
     repeated = np.flatnonzero(counts > 1).tolist()
     known = sorted(repeated, key=lambda at: (-counts[at], str(column.levels[at])))
     levels, present = [column.levels[at] for at in known], np.count_nonzero(counts)
-    common = min(_MOST_INDICATORS, (counts[known] >= _LEAST_SHARE * counts.sum()).sum())
+    common = min(_MOST_INDICATORS, int((counts[known] >= _LEAST_SHARE * counts.sum()).sum()))
     if present == 1:
         levels, common = [], 0
     table = np.eye(len(levels) + 1, common, dtype=np.float32)

@@ -136,7 +136,7 @@ def _number(item: Any) -> float:
         return item.total_seconds()
     try:
         return float(item)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"expected real numbers, but got {item!r}") from None
 
 

@@ -13,6 +13,7 @@ from fastknn.core.metrics import Metric
 from fastknn.core.rows import Rows, SparseRows, take
 from fastknn.core.source import fastest_form, source_of
 from fastknn.engines.bits.plans import plan_bits
+from fastknn.engines.costs import TYPICAL_K, Work
 from fastknn.engines.engine import BuildTask, Engine, Plan, Planner
 from fastknn.engines.exhaustive import Exhaustive
 from fastknn.engines.holes.plans import plan_holes
@@ -24,6 +25,8 @@ from fastknn.engines.survey import FEWEST_ROWS, SampleSurvey, Survey
 from fastknn.engines.tree.engine import plan_tree
 from fastknn.engines.tree.shapes import Balls, Boxes
 from fastknn.runtime.arrays import Array
+from fastknn.search.batches import BatchRunner
+from fastknn.search.request import Request
 
 # Every engine, by the name that `algorithm` gives it. Those whose plans cost most to make are last.
 ENGINES: dict[str, Planner] = {
@@ -40,6 +43,8 @@ DENSE_ENGINES = ("kd_tree", "ball_tree", "brute", "kmeans")  # Those that a user
 _AUTOMATIC = ("kd_tree", "brute", "kmeans")  # Balls never bound as tightly as boxes.
 _FEWEST_DIMENSIONS = 2
 _TREE_WIDTH = 4  # Up to here, the tree wins however the rows lie.
+_TRIED_WIDTH, _TRIED_QUERIES = 12, 32  # From this width, a tree is tried before it is chosen.
+_COUNTED_SHARE = 0.7  # A walk counts each leaf as full, and so overstates its work.
 _SMALL_ROWS, _SMALL_VALUES = 2048, 2**17
 
 
@@ -86,12 +91,39 @@ def build_engine(
 def _plan(task: BuildTask, algorithm: str) -> Plan | None:
     """The cheapest. Rows without a space have one engine at most, whatever the `algorithm`."""
     names = (algorithm,) if algorithm in DENSE_ENGINES else _AUTOMATIC
-    survey, best, least = _survey(task, names), None, math.inf
-    for name in names if task.has_space else ENGINES:
+    survey = _survey(task, names)
+    best = _cheapest(task, survey, names if task.has_space else tuple(ENGINES), None)
+    is_doubtful = names is _AUTOMATIC and survey.probes and survey.width >= _TRIED_WIDTH
+    if best and is_doubtful and best.name == "kd_tree":
+        return _cheapest(task, survey, ("brute", "kmeans"), _tried(best, task))
+    return best
+
+
+def _cheapest(
+    task: BuildTask, survey: Survey, names: Sequence[str], best: Plan | None
+) -> Plan | None:
+    least = best.cycles(survey.rows) if best else math.inf
+    for name in names:
         for plan in ENGINES[name](task, survey, least):
             if (cycles := plan.cycles(survey.rows)) < least:
                 best, least = plan, cycles
     return best
+
+
+def _tried(plan: Plan, task: BuildTask) -> Plan:
+    """A tree's plan once it is built, with the work that some queries then take.
+
+    On wide rows, cuts slice through clusters and leave boxes that no sample shows to be loose.
+    """
+    engine, source = plan.build(), source_of(task.rows, task.metric)
+    queries = task.rows[task.rng.integers(len(task.rows), size=_TRIED_QUERIES)]
+    counted: list[int] = []
+    BatchRunner(engine, source).nearest(Request(queries, 1), TYPICAL_K, counted)
+    work = Work(cycles=_COUNTED_SHARE * sum(counted) / len(queries))
+    # Queries that float32 blurs will move to a finer tree, so their work here proves nothing.
+    return Plan(
+        plan.name, Work(), plan.query_work if source.fallback.wasted else work, lambda: engine
+    )
 
 
 def _survey(task: BuildTask, names: Sequence[str]) -> Survey:

@@ -7,6 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
+from fastknn.engines.tree import engine as tree
 from fastknn.runtime.cpu import HAS_AVX2
 
 
@@ -21,6 +22,7 @@ def normal(*shape):
         (lambda: normal(20_000, 12) * 0.2 ** np.arange(12), "kd_tree"),
         (lambda: normal(100_000, 12), "kmeans"),
         (lambda: normal(20_000, 64) + 3 * np.tile(normal(40, 64), (500, 1)), "kmeans"),
+        (lambda: normal(100_000, 24) + 3 * np.tile(normal(200, 24)[::-1], (500, 1)), "kmeans"),
         (lambda: normal(20_000, 64), "brute"),
         (lambda: normal(20_000, 12) @ normal(12, 200), "PCA prefix of 16"),
         (
@@ -60,3 +62,13 @@ def test_the_plan_is_steady_over_shuffles_and_seeds():
     assert {Index(rng.permutation(X), random_state=seed).algorithm_ for seed in range(20)} == {
         "kd_tree"
     }
+
+
+def test_a_tree_that_is_tried_is_built_once_and_kept_beside_a_far_group(monkeypatch):
+    built, build_tree = [], tree.build_tree
+    monkeypatch.setattr(tree, "build_tree", lambda *args: built.append(0) or build_tree(*args))
+    X = normal(20_000, 14) * 0.2 ** np.arange(14)
+    X[:6000, 0] += 1e9
+    index = Index(X)
+    assert (index.algorithm_, len(built)) == ("kd_tree", 1)
+    oracle.assert_nearest(index.query(X[::999] + 1e-3, 10), X, X[::999] + 1e-3)

@@ -117,6 +117,8 @@ def _finish_lines(walk: Walk, n_lines: int) -> None:
     for line in range(n_lines):
         ids = items_from(walk.shortlists.ids, line * walk.shortlist_size)
         prefetch_rows(collector, ids, drop_distant(walk, line))
+        # The walk has pushed the place of the answer out of the cache again.
+        prefetch_query(collector, max(np.int64(walk.lines[line].query), 0))
     for line in range(n_lines):
         state, start = walk.lines[line], line * walk.shortlist_size
         ids, count = items_from(walk.shortlists.ids, start), state.end - start

@@ -200,7 +200,7 @@ def _workloads(source, times):
     def rows(**options):
         return Rows(source, partial(make_split, **options))
 
-    held_out, every_row, best = rows(), rows(queries=None), ["sp_matmul_rs"]
+    held_out, every_row, best = rows(), rows(queries=None), ["sp_matmul_rs", "sparse_dot_topn"]
     tenfold = rows(queries=2000, times=10)
     growth = [figure(f"{what} over a tenth's", most=15) for what in ("fit time", "query time")]
     growth += [figure("memory over a tenth's", most=11), figure("bytes a stored value")]

@@ -1,28 +1,30 @@
 """Options, the contenders' processes, and the summary at the end of a run."""
 
-import faulthandler
 import functools
+import json
 import multiprocessing
 import pickle
-import warnings
+import subprocess
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from bench import report
 from bench.contenders import CONTENDERS
-from bench.oracle import InexactPeer
+from bench.job import run_job
+from bench.prepare import ROOT
 from bench.workloads import QUICK, WORKLOADS
 
-LONGEST_JOB = 600  # Seconds, after which a job counts as hung.
 RECORDS = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every workload")
     parser.addoption("--scale", type=float, default=1.0, help="multiply rows and queries by this")
+    parser.addoption("--peer-python", help="another Python, for peers that this one lacks")
 
 
 def pytest_configure(config):
@@ -54,19 +56,31 @@ def pytest_terminal_summary(terminalreporter, config):
             terminalreporter.write_line(f"--full adds the real data sets and large jobs.{note}")
 
 
-def run_job(workload, contender, path):
-    """Runs in the contender's process."""
-    faulthandler.dump_traceback_later(LONGEST_JOB, exit=True)
-    try:
-        with path.open("rb") as file:
-            split = pickle.load(file)
-        with warnings.catch_warnings(record=True, action="always", category=InexactPeer) as caught:
-            result = WORKLOADS[workload].jobs[contender](CONTENDERS[contender], split)
-        result["inexact"] = any(warning.category is InexactPeer for warning in caught)
-        rows, columns = split.X.shape
-        return result | {"rows": rows, "columns": columns, "queries": split.Q.shape[0]}
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+def run_named_job(workload, contender, path):
+    """By name, since not every job can be pickled."""
+    return run_job(WORKLOADS[workload].jobs[contender], CONTENDERS[contender], path)
+
+
+def run_on(python, workload, contender, path):
+    job = pickle.dumps((WORKLOADS[workload].jobs[contender], CONTENDERS[contender]))
+    result = path.with_name("result")
+    command = [python, "-m", "bench.job", path, result]
+    subprocess.run(command, input=job, cwd=ROOT, check=True)
+    return pickle.loads(result.read_bytes())
+
+
+@pytest.fixture(scope="session")
+def version_of(pytestconfig):
+    """A function that gives a contender's version: here, or else on the peers' Python, or None."""
+    elsewhere = {}
+    if python := pytestconfig.getoption("peer_python"):
+        code = "import platform; print(platform.python_version())"
+        release = subprocess.check_output([python, "-c", code], text=True).strip()
+        listed = subprocess.check_output([python, "-m", "pip", "list", "--format=json"])
+        for package in json.loads(listed):
+            name = canonicalize_name(package["name"])
+            elsewhere[name] = f"{package['version']} on Python {release}"
+    return lambda entry: entry.version or elsewhere.get(canonicalize_name(entry.package))
 
 
 @pytest.fixture(scope="session")
@@ -83,10 +97,12 @@ def in_own_process(pytestconfig):
 
     def run(workload, contender):
         path = stage(WORKLOADS[workload].data)
+        if not CONTENDERS[contender].version:
+            return run_on(pytestconfig.getoption("peer_python"), workload, contender, path)
         if contender not in processes:
             processes[contender] = ProcessPoolExecutor(1, spawn)
         try:
-            return processes[contender].submit(run_job, workload, contender, path).result()
+            return processes[contender].submit(run_named_job, workload, contender, path).result()
         except BrokenExecutor:
             del processes[contender]
             raise

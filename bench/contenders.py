@@ -6,6 +6,7 @@ Libraries are imported on use, so that each is loaded only in its own process.
 
 from dataclasses import dataclass, field
 from importlib import import_module, metadata
+from importlib.util import find_spec
 
 import numpy as np
 from joblib import cpu_count
@@ -180,11 +181,10 @@ class Contender:
 
     @property
     def version(self):
-        """None if it is not installed."""
-        try:
-            return "this checkout" if self.ours else metadata.version(self.package)
-        except metadata.PackageNotFoundError:
-            return None
+        """None if it is not installed. pip may also have put it where only another Python looks."""
+        if self.ours:
+            return "this checkout"
+        return metadata.version(self.package) if find_spec(self.module.partition(".")[0]) else None
 
     def estimator(self, name, **parameters):
         return getattr(self.library, name)(**self.settings, **parameters)

@@ -129,8 +129,9 @@ def embed(texts, model="Xenova/all-MiniLM-L6-v2"):
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-    tokenizer.no_padding()
+    settings = Tokenizer.from_pretrained(model)
+    settings.padding = None
+    tokenizer = settings.compile()
     session = InferenceSession(hf_hub_download(model, "onnx/model_quantized.onnx"))
     tokens = [tokenizer.encode(text).ids for text in texts]
     lengths, vectors = np.array([*map(len, tokens)]), np.empty((len(texts), 384), np.float32)

@@ -21,13 +21,13 @@ class ReplayClock:
 
 
 @pytest.mark.benchmark(timer=ReplayClock.read)
-def test(workload, contender, benchmark, in_own_process, records, pytestconfig):
+def test(workload, contender, benchmark, in_own_process, version_of, records, pytestconfig):
     data, entry = WORKLOADS[workload].data, CONTENDERS[contender]
     record = {"workload": workload, "contender": contender, "problem": "failed"}
-    record |= {"package": entry.package, "version": entry.version}
+    record |= {"package": entry.package, "version": version_of(entry)}
     record["scale"] = pytestconfig.getoption("scale")
     records.append(record)
-    if not (data.available and entry.version):
+    if not (data.available and record["version"]):
         record["problem"] = "missing"
         record["lacks"] = entry.package if data.available else data.source
         pytest.skip(f"{record['lacks']} is missing")

@@ -132,7 +132,8 @@ def loss_table(results, most=8):
 
 def machine(info):
     cpu = info["cpu"]
-    vectors = " with AVX-512" if "avx512f" in cpu.get("flags", ()) else ""
+    flags = cpu.get("flags", ())
+    vectors = " with AVX-512" if "avx512f" in flags else " with AVX2" if "avx2" in flags else ""
     return f"{cpu.get('count')} cores of an {cpu.get('brand_raw', info['machine'])} CPU{vectors}"
 
 

@@ -181,10 +181,14 @@ class Contender:
 
     @property
     def version(self):
-        """None if it is not installed. pip may also have put it where only another Python looks."""
+        """None if it is not installed, or only where another Python looks for it."""
         if self.ours:
             return "this checkout"
-        return metadata.version(self.package) if find_spec(self.module.partition(".")[0]) else None
+        try:
+            version = metadata.version(self.package)
+        except metadata.PackageNotFoundError:
+            return None
+        return version if find_spec(self.module.partition(".")[0]) else None
 
     def estimator(self, name, **parameters):
         return getattr(self.library, name)(**self.settings, **parameters)

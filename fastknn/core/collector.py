@@ -17,7 +17,7 @@ from fastknn.core.topk import Lists, clear
 from fastknn.runtime.arrays import Array, Array1, Array2
 from fastknn.runtime.jit import helper, subroutine
 from fastknn.runtime.records import EMPTY, Counter, Record
-from fastknn.runtime.simd.memory import item, prefetch, prefetch_line, put
+from fastknn.runtime.simd.memory import item, on_stack, prefetch, prefetch_line, put
 
 # The goals: the k nearest rows, all within a radius, or only how many those are.
 NEAREST, WITHIN, COUNT = range(3)
@@ -102,6 +102,24 @@ def finish(collector: Collector, line: int, query: int, ids: Array, count: int) 
 def can_restart(collector: Collector, query: int) -> bool:
     """Whether nothing is delivered yet, so that the query may `begin` again."""
     return collector.goal == NEAREST or item(collector.counts, query) == 0
+
+
+def forget(collector: Collector, queries: Array) -> None:
+    """Take back what some queries have delivered, so that they may `begin` again."""
+    if collector.goal == NEAREST:
+        return
+    kept = np.flatnonzero(np.isin(collector.owners[: collector.total], queries, invert=True))
+    for entries in (collector.distances[0], collector.rows[0], collector.owners):
+        entries[: len(kept)] = entries[kept]
+    collector.total, collector.counts[queries] = len(kept), 0
+
+
+@helper
+def is_too_far(collector: Collector, line: int, query: int, ids: Array) -> bool:
+    """Whether the first row of `ids` is past the query's limit, so that a filter could drop it."""
+    distance = on_stack(np.float64, 1)
+    collector.measure(collector, query, ids, 0, 1, distance)
+    return bool(item(distance, 0) > collector.lists.states[line].limit)
 
 
 @helper

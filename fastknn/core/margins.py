@@ -14,6 +14,8 @@ from fastknn.runtime.records import Record
 
 CLAMP = 2.0**40  # Squares of such values, summed over all columns, still fit in float32.
 UNDERFLOW = 2.0**-40  # A length whose square dwarfs all that float32 can lose to underflow.
+# The same two for points in float64, and sixteen of its roundings: the formula's own are as large.
+FINE_CLAMP, FINE_UNDERFLOW, FINE_ROUNDING = 1e140, 1e-150, 2.0**-49
 
 
 class Margins(Record):

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastknn.core.margins import CLAMP, UNDERFLOW, Margins, cast_margins
+from fastknn.core.margins import (
+    CLAMP,
+    FINE_ROUNDING,
+    FINE_UNDERFLOW,
+    UNDERFLOW,
+    Margins,
+    cast_margins,
+)
 from fastknn.core.metrics import Metric
 from fastknn.core.norms import L2, ROUNDING, Norm, accumulate, join_lanes, to_length
 from fastknn.core.rows import Rows, widened
@@ -133,15 +140,10 @@ class Space(NamedTuple):
             )
         return lifted
 
-    def margins_for(self, rounding: float, underflow: float) -> Margins:
-        """For points in another precision than float32."""
-        return _margins(
-            self.metric,
-            self.centre,
-            self.margins.stretch / self.metric.stretch,
-            rounding,
-            underflow,
-        )
+    def fine_margins(self) -> Margins:
+        """For points in float64."""
+        unit = self.margins.stretch / self.metric.stretch
+        return _margins(self.metric, self.centre, unit, FINE_ROUNDING, FINE_UNDERFLOW)
 
 
 def _margins(

@@ -112,6 +112,12 @@ def pca_prefix(far_group: bool) -> None:
     index.query(X[:10], 5, n_probe=2)
 
 
+@common(metric=["euclidean", "manhattan"])
+def queries_that_cells_blur(metric: str) -> None:
+    X = _rows(4000, 16)
+    Index(X, metric, algorithm="brute").query(X[:500] + 1e9, 1)
+
+
 @common()
 def all_rows_against_themselves() -> None:
     Index(_rows(14_000, 128), algorithm="brute").query(None, 1)

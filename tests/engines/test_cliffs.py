@@ -3,10 +3,13 @@
 import numpy as np
 import oracle
 import pytest
-from forced import HARD_DATA, INT8_CODECS, searcher
+from forced import CELLS, HARD_DATA, INT8_CODECS, searcher
 from numpy.testing import assert_array_equal
 
 from fastknn import Index, Other, Same
+from fastknn.engines.costs import measuring_cycles
+from fastknn.engines.ivf import fallback
+from fastknn.engines.ivf import workspace as scans
 from fastknn.engines.tree import workspace
 from fastknn.search.request import Request
 
@@ -131,3 +134,108 @@ def test_a_scan_stays_in_bytes_for_queries_with_very_many_neighbours():
     oracle.assert_nearest((distances[:10], rows[:10]), X, Q[:10])
     assert (index.count_radius(Q, 1.2 * distances[:, -1]) > 1000).all()
     assert index._rows.snapshot.indexed[0].searcher.source.fallback.structure is None
+
+
+def far_half(rng, X):
+    X[::2] += 1e9
+    return X[::40] + 0.1
+
+
+def nanoseconds(rng, X):
+    X[::3, 0] = 1.7e18
+    return X[::40] + 0.1
+
+
+def sentinels(rng, X):
+    X[:, :4][rng.random((len(X), 4)) < 0.2] = 3e38
+    return X[::40] + 0.1
+
+
+def far_in_one_column(rng, X):
+    return X[::40] + 1e9 * (np.arange(X.shape[1]) == 0)
+
+
+def far_in_all_columns(rng, X):
+    return X[::40] - 1e7
+
+
+@pytest.mark.parametrize(
+    "spoil", [far_half, nanoseconds, sentinels, far_in_one_column, far_in_all_columns]
+)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+def test_cells_measure_few_rows_for_far_groups_and_far_queries(spoil, metric):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 20))
+    Q = spoil(rng, X)
+    search = searcher("kmeans", X, metric)
+    search.nearest(Request(Q, 1), 5)
+    cycles, answer = cycles_and_answer(search, Q, 5)
+    oracle.assert_nearest([part[:20] for part in answer], X, Q[:20], metric)
+    assert cycles < measuring_cycles(len(X), 20) / 4
+
+
+@pytest.fixture
+def finely_scanned(monkeypatch):
+    """Scans give a query up at their first needless check. This lists those queries."""
+    listed, scan = [], fallback.scan_finely
+    monkeypatch.setattr(scans, "most_checks", lambda cells, k: (0, 0))
+    monkeypatch.setattr(fallback, "building_cycles", lambda rows, width: 0)
+    monkeypatch.setattr(fallback, "scan_finely", lambda *a: (listed.extend(a[-1]), scan(*a))[1])
+    return listed
+
+
+@pytest.mark.parametrize("kind", HARD_DATA)
+@pytest.mark.parametrize(
+    ("metric", "width"), [("euclidean", 19), ("manhattan", 8), ("chebyshev", 5), ("cosine", 33)]
+)
+def test_the_finer_scan_gives_the_same_bits(kind, metric, width, finely_scanned):
+    rng = np.random.default_rng(0)
+    X = HARD_DATA[kind](rng, 5000, width)
+    away = np.abs(X[:200]).max(axis=1)[:, None] * 10 ** rng.uniform(-3, 14, (200, 1))
+    Q = np.vstack([X[:50], X[:200] + away * rng.integers(-1, 2, (200, width))])
+    request = Request(Q, 1, np.arange(len(Q)))
+    search, plain = searcher(rng.choice(CELLS), X, metric), searcher("none", X, metric)
+    distances, _ = expected = plain.nearest(request, 4)
+    assert_array_equal(search.nearest(request, 4), expected)
+    assert_array_equal(search.nearest(request, 4), expected)
+    radii = distances[:, -1].copy()
+    assert_array_equal(*(np.hstack(each.within(request, radii, True)) for each in (search, plain)))
+    assert_array_equal(search.count(request, radii), plain.count(request, radii))
+    assert finely_scanned or kind == "constant"
+
+
+@pytest.mark.parametrize("kind", ["mask", "removed", "Same", "Other"])
+def test_selections_move_to_the_finer_scan_too(kind, finely_scanned):
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(6000, 24)), rng.integers(2, size=6000)
+    X[:3000] += 1e9
+    index, Q = Index(X, algorithm="kmeans"), X[:60] + 1e-4
+    index.query(Q, 5)
+    finely_scanned.clear()
+    among, is_eligible = {
+        "mask": (np.arange(len(X)) % 5 > 0,) * 2,
+        "removed": (None, np.arange(len(X)) >= 10),
+        "Same": (Same(groups, groups[:60]), groups == groups[:60, None]),
+        "Other": (Other(groups, groups[:60]), groups != groups[:60, None]),
+    }[kind]
+    index.remove(range(10 * (kind == "removed")))
+    table = np.where(is_eligible, oracle.all_distances(X, Q), np.inf)
+    assert_array_equal(index.query(Q, 5, among=among)[1], np.argsort(table, kind="stable")[:, :5])
+    assert finely_scanned
+
+
+def test_ties_and_a_few_far_queries_build_no_finer_scan():
+    X = np.random.default_rng(0).normal(size=(20_000, 32))
+    for metric, Q in [("cosine", np.zeros((300, 32))), ("euclidean", X[:2] + 1e9)]:
+        search = searcher("kmeans", X, metric)
+        oracle.assert_nearest(search.nearest(Request(Q, 1), 3), X, Q, metric)
+        assert search.source.fallback.structure is None
+
+
+def test_a_self_join_leaves_far_groups_to_the_finer_scan():
+    X = np.random.default_rng(0).normal(size=(16_000, 64))
+    X[::2] += 1e9
+    index = Index(X, algorithm="kmeans")
+    distances, rows = index.query(X, 3)
+    oracle.assert_nearest((distances[:20], rows[:20]), X, X[:20])
+    assert index._rows.snapshot.plain.source.fallback.structure is not None

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from fastknn.core.codecs.codec import SLAB_BLOCKS, Tile
+from fastknn.core.codecs.codec import SLAB_BLOCKS, Codec, Tile
 from fastknn.core.codecs.panels import Encode, FilterSlab
 from fastknn.core.collector import Collector
 from fastknn.core.shortlist import SPARE, Shortlist
+from fastknn.engines.costs import COSTS
 from fastknn.engines.ivf.candidates import Candidates
+from fastknn.engines.ivf.origins import Origins
 from fastknn.runtime.arrays import Array1, Array2
 from fastknn.runtime.records import Counter, Record
 from fastknn.runtime.simd.memory import item
@@ -15,6 +17,13 @@ from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
 RUN = SLAB_BLOCKS * TILE_ROWS + SPARE  # The length of each line's run of rows that passed a tile.
 # Tiles take turns on two sets of runs. One more run starts here, for the rows that go on next.
 PICKS = 2 * TILE_QUERIES * RUN
+NO_KEYS = np.empty((0, 2), np.int32)
+GIVEN_UP = -np.inf  # As a prune radius: no row passes, and a finer scan will answer.
+
+
+def block_cycles(codec: Codec, columns: int) -> float:
+    """Of the tile, for one query and one block."""
+    return TILE_ROWS * (COSTS.tile_rows + columns * codec.cycles_a_value)
 
 
 class Batch(Record):
@@ -28,6 +37,7 @@ class Batch(Record):
     budget: int  # Of one call, in cycles.
 
     points: Array2[np.float32]  # What the tile reads: prefixes, or whole points.
+    origins: Origins
     # (cell, query): how far off the cell's rows are, at least or by a guess. NaN: no visit is due.
     cell_bounds: Array2[np.float32]
     home_distances: Array1[np.float32]  # They order the cells until the prune radius is shorter.
@@ -38,16 +48,23 @@ class Batch(Record):
     visitors: Shortlist  # The queries that visit the current cell.
     picks: Array1[np.int32]  # The ids of the last run.
     cell_keys: Array2[np.int32]  # The least and the greatest key in each cell. Optional.
-    most_checked: float = np.inf  # Beyond this, a finer filter may be quicker.
+    gives_up: bool = False  # Whether another search will answer a query that is given up.
+    most_checked: float = np.inf  # Before a query is given up,
+    most_useful: float = np.inf  # and before a lone query's checks are waste.
     done: Counter = 0  # Visits to cells, and then answers.
     work: Counter = 0
     checked: Counter = 0  # Rows that passed a tile.
+    spent: Counter = 0  # What checking them cost, in rows measured,
+    wasted: Counter = 0  # and how much of that a finer scan would have spared.
+    given_up: Counter = 0  # Queries.
 
     def limit(self, line: int) -> float:
         """The highest value of a tile within the prune radius, for a line of the encoding."""
         radius = self.collector.lists.states[item(self.visitors.ids, line)].prune_radius
+        if len(self.origins.radii):
+            return self.origins.limit(line, radius)
         if self.is_euclidean:
-            return radius * radius - item(self.tile.queries.terms, line)
+            return radius * abs(radius) - item(self.tile.queries.terms, line)
         return radius
 
     def last_block(self, first: int, lines: int, start: int, stop: int) -> int:

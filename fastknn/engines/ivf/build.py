@@ -26,7 +26,12 @@ from fastknn.engines.engine import BuildTask
 from fastknn.engines.ivf.cells import Cells, Quantiser
 from fastknn.engines.ivf.ordering import order_rows
 from fastknn.engines.ivf.pca_prefix import PcaPrefix
-from fastknn.engines.ivf.refine_codes import LARGEST_ROW_CODE, new_refine_codes, write_refine_codes
+from fastknn.engines.ivf.refine_codes import (
+    LARGEST_ROW_CODE,
+    NO_REFINE_CODES,
+    new_refine_codes,
+    write_refine_codes,
+)
 from fastknn.runtime.arrays import Array, aligned
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, put
@@ -35,7 +40,7 @@ from fastknn.runtime.threads import run_spans
 
 ROWS_A_CENTRE = 40
 ITERATIONS = 4
-_FLAT_CELL = 4096
+FLAT_CELL = 4096
 # Near points' rests lean the same way, so only this share of their squares adds to the distance.
 _REST_SHARE = 0.4
 _L2 = L2()
@@ -64,14 +69,14 @@ class _Placed(NamedTuple):
 def flat_cells(task: BuildTask, codec: Codec) -> Cells:
     rows, space, n_jobs = task.rows, task.space, task.n_jobs
     points, count = _whole_points(task), len(rows)
-    cells, squares = -(-count // _FLAT_CELL), np.empty(count, np.float32)
+    cells, squares = -(-count // FLAT_CELL), np.empty(count, np.float32)
 
     def measure(span: slice) -> None:
         squares[span] = euclidean_lengths(points.of(span))[:-SPARE_ROWS] ** 2
 
     run_spans(measure, count, 2 * space.width + 20, n_jobs, max(1, 2**17 // space.width))
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
-    labels = np.tile(np.arange(cells, dtype=np.int32), _FLAT_CELL)[:count]
+    labels = np.tile(np.arange(cells, dtype=np.int32), FLAT_CELL)[:count]
     order, starts = order_rows(labels, cells, squares, n_jobs)
     origins = np.zeros((cells, space.width), np.float32)
     return Cells(space, codec, *pack(codec, points.of, order, np.diff(starts), origins, n_jobs))
@@ -80,7 +85,7 @@ def flat_cells(task: BuildTask, codec: Codec) -> Cells:
 def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix | None) -> Cells:
     """At most so many `clusters`: those that get no rows are dropped."""
     rows, space, n_jobs = task.rows, task.space, task.n_jobs
-    points, refine_codes = _whole_points(task), np.empty((0, 0), np.int8)
+    points, refine_codes = _whole_points(task), NO_REFINE_CODES
     if prefix is not None:
         points, refine_codes = _prefixes(task, prefix)
     centres = _train(task, points, min(clusters, len(rows)))

@@ -18,8 +18,9 @@ from fastknn.runtime.jit import helper
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.memory import item, prefetch, prefetch_line, put
 
-# How many rows wait, and the most that any of their gaps can exceed its value.
-CANDIDATE_STATE = np.dtype([("count", "i8"), ("doubt", "f8")])
+# How many rows wait, the most that any of their gaps can exceed its value, and what its checks have
+# cost, in rows measured.
+CANDIDATE_STATE = np.dtype([("count", "i8"), ("doubt", "f8"), ("spent", "i8")])
 _FETCHED_BYTES = 2048
 
 

@@ -7,7 +7,9 @@ import numpy as np
 from fastknn.core.codecs.codec import Codec, Panel, RowTerms
 from fastknn.core.margins import Margins
 from fastknn.core.space import Space
+from fastknn.engines.ivf.batch import block_cycles
 from fastknn.engines.ivf.pca_prefix import PcaPrefix
+from fastknn.engines.ivf.refine_codes import NO_REFINE_CODES
 from fastknn.runtime.arrays import Array
 
 
@@ -29,11 +31,15 @@ class Cells(NamedTuple):
     bound_terms: RowTerms
     quantiser: Quantiser | None = None
     prefix: PcaPrefix | None = None
-    refine_codes: Array = np.empty((0, 0), np.int8)  # By id. They come with a prefix.
+    refine_codes: Array = NO_REFINE_CODES  # By id. They come with a prefix.
 
     @property
     def n_cells(self) -> int:
         return len(self.panel.origins)
+
+    @property
+    def block_cycles(self) -> float:
+        return block_cycles(self.codec, self.panel.origins.shape[1])
 
     @property
     def margins(self) -> Margins:

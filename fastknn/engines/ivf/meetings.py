@@ -35,7 +35,6 @@ from fastknn.engines.ivf.cells import Cells
 from fastknn.engines.ivf.hits import Hits, new_hits, post_hits
 from fastknn.engines.ivf.inboxes import Inboxes
 from fastknn.engines.ivf.scan import scan_cell
-from fastknn.engines.ivf.workspace import block_cycles
 from fastknn.runtime.arrays import Array, Array1, Array2, Array3, aligned, padded
 from fastknn.runtime.jit import helper, kernel
 from fastknn.runtime.records import Counter, Record
@@ -104,7 +103,7 @@ def new_meeting(cells: Cells, groups: Groups, inboxes: Inboxes) -> Meeting:
         encode=partial(encode_queries, codec),
         filter=partial(filter_slab, codec),
         is_euclidean=codec.is_euclidean,
-        tile_cycles=block_cycles(cells),
+        tile_cycles=cells.block_cycles,
         axis=np.empty(groups.centres.shape[1], np.float32),
         hosts=hosts,
         guests=new_side(size),

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from fastknn.core.collector import keep_eligible, offer, prefetch_offer, selects_rows
+from fastknn.core.collector import is_too_far, keep_eligible, offer, prefetch_offer, selects_rows
 from fastknn.core.shortlist import keep_between, kth_bound
-from fastknn.engines.ivf.batch import PICKS, Batch
+from fastknn.engines.ivf.batch import GIVEN_UP, PICKS, Batch
 from fastknn.engines.ivf.candidates import prefetch_refining, refine, release
+from fastknn.runtime.jit import subroutine
 from fastknn.runtime.records import Record
 from fastknn.runtime.simd.memory import item, items_from
 
 _MOST_FETCHED = 32
+_REFINED = 4  # Refine codes rule out so many rows in the time that it takes to measure one.
 
 
 class Bounds(Record):
@@ -32,7 +34,7 @@ class Bounds(Record):
 
         The most promising rows go first, and may rule out the others.
         """
-        passed, share, checked = batch.tile.passed, batch.collector.k, 0
+        passed, share, checked, measured = batch.tile.passed, batch.collector.k, 0, 0
         query = np.int64(item(batch.visitors.ids, line))
         if selects_rows(batch.collector):
             end = keep_eligible(batch.collector, query, passed, start, end)
@@ -41,12 +43,38 @@ class Bounds(Record):
             chosen = keep_between(passed, start, end, -np.inf, cut, PICKS) - PICKS
             checked += chosen
             chosen = refine(batch.candidates, batch.collector, query, batch.picks, chosen)
+            measured += chosen
             if chosen:
                 offer(batch.collector, query, query, batch.picks, chosen)
             limit = batch.limit(line)
             end, share = keep_between(passed, start, end, cut, limit, start), 2 * share
+        state, spent = batch.candidates.states[query], measured + (checked - measured) // _REFINED
+        state.spent, batch.spent = state.spent + spent, batch.spent + spent
+        if spent and state.spent > batch.most_checked:
+            _note_waste(batch, query, start, spent)
         return checked
 
     def last_rows(self, batch: Batch, query: int) -> tuple[int, int]:
         """Make the picks what is left to measure. Return their count, and that of rows checked."""
         return release(batch.candidates, query, batch.picks, 0), 0
+
+
+@subroutine
+def _note_waste(batch: Batch, query: int, start: int, spent: int) -> None:
+    """A query has had many checks. Give it up, or count them towards building a finer scan.
+
+    That would not spare the rows within a radius, or ties: the row at `start` is a sample. Nor is
+    it built for the few hard queries that ordinary data has.
+    """
+    collector = batch.collector
+    found = item(collector.counts, query) if len(collector.counts) else 0
+    needless = batch.candidates.states[query].spent - found
+    sample = items_from(batch.tile.passed.ids, start)
+    if needless <= batch.most_checked or not is_too_far(collector, query, query, sample):
+        return
+    excess = batch.spent - collector.total - len(batch.order) * batch.most_checked
+    if batch.gives_up:
+        collector.lists.states[query].prune_radius = GIVEN_UP
+        batch.given_up += 1
+    elif max(needless, excess) > batch.most_useful:
+        batch.wasted += spent

@@ -35,6 +35,7 @@ from fastknn.runtime.simd.vector import (
 )
 
 TAIL_BYTES = 32
+NO_REFINE_CODES = np.empty((0, 0), np.int8)
 LARGEST_ROW_CODE = 127
 _SCALE, _LOSS, _SQUARE = -3, -2, -1  # From the end of a line.
 

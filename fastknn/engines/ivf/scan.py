@@ -10,6 +10,7 @@ from fastknn.core.keys import may_pass
 from fastknn.core.shortlist import NO_LIMIT, push
 from fastknn.engines.ivf.batch import RUN, Batch
 from fastknn.engines.ivf.estimates import Estimates
+from fastknn.engines.ivf.origins import move_to_origin
 from fastknn.engines.ivf.ranking import Bounds
 from fastknn.runtime.jit import helper, wide_kernel
 from fastknn.runtime.simd.lanes import bits, lane_numbers
@@ -72,7 +73,7 @@ def _gather(batch: Batch, cell: int) -> int:
     """Encode the queries that visit a cell in this round, and return how many do."""
     visitors, states, cell_bounds = batch.visitors, batch.collector.lists.states, batch.cell_bounds
     start, listed, count = cell * cell_bounds.shape[1], 0, 0
-    for first in range(0, len(batch.order), 8):
+    for first in range(0, len(batch.allowed), 8):
         bounds = load8(cell_bounds, start + first)
         due = bounds <= load8(batch.allowed, first)
         listed = push(visitors, listed, bounds, lane_numbers() + first, bits(due))
@@ -86,6 +87,8 @@ def _gather(batch: Batch, cell: int) -> int:
             least, greatest = item(batch.cell_keys, 2 * cell), item(batch.cell_keys, 2 * cell + 1)
             visits &= may_pass(keys_for(batch.collector, np.int64(query)), least, greatest)
         count += visits
+    if len(batch.origins.radii):
+        move_to_origin(batch.origins, cell, visitors.ids, count, batch.points)
     queries = batch.tile.queries
     origin = line_of(batch.tile.panel.origins, cell, queries.columns)
     batch.encode(queries, origin, batch.points, visitors.ids, count)
@@ -95,10 +98,11 @@ def _gather(batch: Batch, cell: int) -> int:
 @helper
 def _start_round(ranking: Any, batch: Batch, turn: int) -> None:
     collector, candidates = batch.collector, batch.candidates
-    for query in range(len(batch.order)):
+    for query in batch.order:
         if turn == 0:
             begin(collector, query, query, item(candidates.lengths, query))
-            candidates.states[query].count, candidates.states[query].doubt = 0, 0.0
+            state = candidates.states[query]
+            state.count, state.doubt, state.spent = 0, 0.0, 0
             ranking.start(query)
         longest = np.inf if turn == len(batch.rounds) - 1 else item(batch.home_distances, query)
         radius = collector.lists.states[query].prune_radius
@@ -117,7 +121,7 @@ def scan_cells(ranking: Bounds | Estimates, batch: Batch) -> bool:
     visits, work = len(batch.rounds) * cells, 0
     while batch.done < visits + len(batch.order):
         # Each return runs Python from a cold cache, under the GIL. So few are made, if all is well.
-        if work > batch.budget * (1 if batch.checked > batch.most_checked else _LONG_CALL):
+        if work > batch.budget * (1 if batch.wasted else _LONG_CALL):
             break
         if batch.done < visits:
             cell = batch.done % cells

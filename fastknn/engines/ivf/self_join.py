@@ -16,13 +16,14 @@ from fastknn.core.rows import take
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.source import Source
 from fastknn.engines.costs import NEIGHBOUR_CYCLES, measuring_cycles
+from fastknn.engines.ivf.batch import GIVEN_UP
 from fastknn.engines.ivf.bisectors import Groups
 from fastknn.engines.ivf.cells import Cells
 from fastknn.engines.ivf.inboxes import CLOSED, END, FINDING, empty_inboxes, new_inboxes
 from fastknn.engines.ivf.meetings import Meeting, hold_meetings, new_meeting
 from fastknn.engines.ivf.refine_codes import LARGEST_ROW_CODE, largest_query_code
 from fastknn.engines.ivf.routing import euclidean_unit
-from fastknn.engines.ivf.workspace import ScanWorkspace, block_cycles, largest_scan_batch
+from fastknn.engines.ivf.workspace import ScanWorkspace, largest_scan_batch
 from fastknn.runtime.arrays import Array, aligned, padded
 from fastknn.runtime.jit import kernel
 from fastknn.runtime.simd.memory import item, prefetch, put
@@ -48,7 +49,7 @@ def repays_joining(cells: Cells, source: Source, k: int) -> bool:
         return False
     scratch = 4 * padded(cells.panel.origins.shape[1], 16) + FINDING.itemsize * k  # For a row.
     return (
-        count / TILE_ROWS * block_cycles(cells) >= _LEAST_CYCLES + _LEAST_CYCLES_A_NEIGHBOUR * k
+        count / TILE_ROWS * cells.block_cycles >= _LEAST_CYCLES + _LEAST_CYCLES_A_NEIGHBOUR * k
         and 1 < cells.n_cells <= count / (_LEAST_CELL + _LEAST_CELL_A_NEIGHBOUR * k)
         and count * scratch <= _FREE_BYTES + 2 * source.rows.nbytes + 16 * count * k
         and 32 * cells.n_cells**2 <= _FREE_BYTES  # For the order of the meetings.
@@ -67,9 +68,7 @@ def put_lines(lines: Array, numbers: Array, out: Array) -> None:
 
 
 class HomeWorkspace(ScanWorkspace):
-    """Scans one given cell for each query."""
-
-    _finds_all = False
+    """Scans one given cell for each query. Those that it gives up are left unanswered."""
 
     def __init__(self, cells: Cells, source: Source, homes: Array, k: int) -> None:
         super().__init__(cells._replace(quantiser=None), source, len(homes), k)
@@ -78,6 +77,12 @@ class HomeWorkspace(ScanWorkspace):
     def _route(self) -> None:
         self._batch.cell_bounds.fill(np.nan)
         self._batch.cell_bounds[self._homes, np.arange(len(self._homes))] = 0
+
+    def _finish(self) -> int:
+        self._batch.gives_up = True
+        while self._scan():
+            checkpoint()
+        return self._batch.work
 
     def mean_checked(self) -> float:
         """How many rows passed the tile for a query."""
@@ -139,12 +144,12 @@ class SelfJoin:
             # A row with too few neighbours at home, or only remote ones, would let all others pass.
             # Rows that the tile blurs would fill the space that all inboxes share.
             radii = collector.lists.states["prune_radius"][: len(ids)]
-            is_open = (collector.rows[:, -1] >= 0) & (radii < CLAMP)
+            is_open = (collector.rows[:, -1] >= 0) & (radii > GIVEN_UP) & (radii < CLAMP)
             is_open &= workspace.mean_checked() < inboxes.room
             inboxes.prune_radii[span] = np.where(is_open, radii, CLOSED)
 
         blocks = len(cells.panel.ids) / cells.n_cells
-        cycles = blocks * block_cycles(cells) + self._measuring_cycles()
+        cycles = blocks * cells.block_cycles + self._measuring_cycles()
         longest = min(largest_scan_batch(cells, k), _LONGEST_SPAN)
         run_spans(search, len(homes), cycles, self._n_jobs, longest)
 
@@ -164,7 +169,7 @@ class SelfJoin:
             return waiting
 
         size = len(self._rows) / len(self._group_cells)
-        cycles = size * size / TILE_ROWS * block_cycles(self._cells)
+        cycles = size * size / TILE_ROWS * self._cells.block_cycles
         longest = -(-len(pairs) // (8 * self._threads))  # Meetings differ much in their work.
         return np.concatenate(run_spans(hold, len(pairs), cycles, self._n_jobs, longest))
 
@@ -197,7 +202,7 @@ def _divide(cells: Cells, threads: int) -> tuple[Array, Array, Groups]:
     is_row = cells.bound_terms.values < np.inf
     ids, sizes = panel.ids[is_row], np.add.reduceat(is_row.sum(axis=1), panel.first_block[:-1])
     # A meeting is not interrupted, and a wave must have enough of them for all threads.
-    longest = math.sqrt(4 * TASK_WORK * TILE_ROWS / block_cycles(cells))
+    longest = math.sqrt(4 * TASK_WORK * TILE_ROWS / cells.block_cycles)
     parts = -(-sizes // int(min(longest, np.clip(len(ids) / (2 * threads), *_GROUP_ROWS))))
     members = [
         cell[first::step]

@@ -8,20 +8,19 @@ import numpy as np
 
 from fastknn.cluster.assignment import least_columns
 from fastknn.core.codecs.codec import EncodedQueries, RowTerms, Tile
-from fastknn.core.codecs.float32 import L2Gaps, Products
+from fastknn.core.codecs.float32 import L2Gaps
 from fastknn.core.codecs.panels import encode_queries, filter_slab, new_queries
-from fastknn.core.collector import ANY_COUNT, Collector, rows_for_bound
-from fastknn.core.rows import take
+from fastknn.core.collector import rows_for_bound
 from fastknn.core.shortlist import SPARE, new_shortlist
 from fastknn.core.source import Source
 from fastknn.core.space import empty_points, new_points, point_lengths
 from fastknn.core.tables import fill_table, new_table
-from fastknn.engines.costs import COSTS, building_cycles, measuring_cycles
-from fastknn.engines.engine import BuildTask
-from fastknn.engines.ivf.batch import PICKS, RUN, Batch
-from fastknn.engines.ivf.build import flat_cells
+from fastknn.engines.costs import COSTS
+from fastknn.engines.ivf.batch import NO_KEYS, PICKS, RUN, Batch, block_cycles
 from fastknn.engines.ivf.candidates import CANDIDATE_STATE, Candidates
 from fastknn.engines.ivf.cells import Cells, Quantiser
+from fastknn.engines.ivf.fallback import most_checks, scan_to_the_end
+from fastknn.engines.ivf.origins import NO_ORIGINS
 from fastknn.engines.ivf.ranking import Bounds
 from fastknn.engines.ivf.refine_codes import (
     largest_query_code,
@@ -33,7 +32,7 @@ from fastknn.engines.ivf.scan import scan_cells
 from fastknn.runtime.arrays import Array, padded
 from fastknn.runtime.binding import bind
 from fastknn.runtime.simd.vector import TILE_QUERIES, TILE_ROWS
-from fastknn.runtime.threads import TASK_WORK, checkpoint
+from fastknn.runtime.threads import TASK_WORK
 
 _EARLY_ROUNDS = (
     0.0,
@@ -42,11 +41,6 @@ _EARLY_ROUNDS = (
 _LEAST_SCRATCH, _MOST_SCRATCH = 2**22, 2**26  # Bytes.
 # A batch shares each read of the cells. If they are small, its own space had better stay in cache.
 _SCRATCH_A_SCANNED_BYTE = 16
-# A scan starts again in float32 once checking rows, beyond the usual number for each neighbour,
-# has cost this share of that.
-_USUAL_CHECKS, _PATIENCE = 50, 0.25
-_LEAST_CHECKS = 10  # For each of very many neighbours, which nearer ones replace in any scan.
-_NO_KEYS = np.empty((0, 2), np.int32)
 
 
 def largest_scan_batch(cells: Cells, k: int) -> int:
@@ -68,12 +62,6 @@ def scan_cycles(cells: Cells) -> float:
     return COSTS.scan_queries + 2 / 3 * values * cells.codec.cycles_a_value
 
 
-def block_cycles(cells: Cells, columns: int | None = None) -> float:
-    """Of the tile, for one query and one block. By default it reads all columns."""
-    values = columns or cells.panel.origins.shape[1]
-    return TILE_ROWS * (COSTS.tile_rows + values * cells.codec.cycles_a_value)
-
-
 class ScanWorkspace:
     """Exact, unless it keeps to cells within a `share` of the prune radius."""
 
@@ -86,12 +74,11 @@ class ScanWorkspace:
         n_queries: int,
         most_k: int,
         share: float = 1.0,
-        cell_keys: Array = _NO_KEYS,
-        collector: Collector | None = None,
+        cell_keys: Array = NO_KEYS,
     ) -> None:
         self._cells, space, prefix = cells, cells.space, cells.prefix
         self._source, self._is_exact = source, self._finds_all and share == 1
-        self.collector = collector or source.collector(cells.margins, n_queries, most_k)
+        self.collector = source.collector(cells.margins, n_queries, most_k)
         tile = self._tile(n_queries, self._room(most_k + 1))
         self._points = empty_points(n_queries, space.width)
         self._lengths = np.empty(len(self._points), np.float32)
@@ -112,9 +99,10 @@ class ScanWorkspace:
             encode=partial(encode_queries, cells.codec),
             filter=partial(filter_slab, cells.codec),
             is_euclidean=cells.codec.is_euclidean,
-            tile_cycles=block_cycles(cells, tile.queries.columns),
+            tile_cycles=block_cycles(cells.codec, tile.queries.columns),
             budget=int(TASK_WORK / space.metric.slowness),
             points=tiled,
+            origins=NO_ORIGINS,
             cell_bounds=np.empty((cells.n_cells, padded(n_queries, 8)), np.float32),
             home_distances=np.zeros(n_queries, np.float32),
             order=np.arange(n_queries),
@@ -124,7 +112,7 @@ class ScanWorkspace:
             cell_keys=cell_keys,
             picks=tile.passed.ids[PICKS:],
         )
-        self._k, self._batch.most_checked = most_k, self._most_checked(most_k)
+        self._k = 0  # That the batch's limits on checks are for.
         self._ranking = self._new_ranking(n_queries)
         self._scan = bind(scan_cells, self._ranking, self._batch)
         self._encoding = self._encoding_steps(n_queries)
@@ -161,56 +149,14 @@ class ScanWorkspace:
         self._embed()
         self._route()
         self._prepare_ranking()
-        if self.collector.k != self._k:
+        if self._is_exact and self.collector.k != self._k:
             self._k = self.collector.k
-            batch.most_checked = self._most_checked(self._k)
-        batch.done = batch.work = batch.checked = 0
-        while self._scan():
-            checkpoint()
-            if self._needless_checks() > batch.most_checked and (finer := self._finer_cells()):
-                return batch.work + self._restart_on(finer)
-        return batch.work
+            batch.most_checked, batch.most_useful = most_checks(self._cells, self._k)
+        batch.done = batch.work = batch.checked = batch.spent = batch.given_up = 0
+        return self._finish()
 
-    def _usual_checks(self, k: int) -> float:
-        usual = _USUAL_CHECKS * min(k, self._cells.panel.ids.size / 1000)
-        return len(self._batch.order) * max(usual, _LEAST_CHECKS * k * (k != ANY_COUNT))
-
-    def _needless_checks(self) -> int:
-        """Those of rows within a radius would be made by any filter."""
-        return self._batch.checked - self.collector.total
-
-    def _most_checked(self, k: int) -> float:
-        """Once more rows have passed the tile, a flat scan in float32 would have been faster."""
-        cells, width = self._cells, self._cells.space.width
-        if not (self._is_exact and cells.codec.relative_error and cells.space.metric.is_euclidean):
-            return np.inf
-        finer = len(self._batch.order) * cells.panel.ids.size * width * Products.cycles_a_value
-        return self._usual_checks(k) + _PATIENCE * finer / measuring_cycles(1, width)
-
-    def _finer_cells(self) -> Cells | None:
-        """That scan's cells, if they are built or the checks so far repay that."""
-        rows, width = self._cells.panel.ids.size, self._cells.space.width
-        wasted = measuring_cycles(self._needless_checks() - self._usual_checks(self._k), width)
-        return self._source.fallback.repaid(wasted, building_cycles(rows, width), self._build_finer)
-
-    def _build_finer(self) -> Cells:
-        ids = np.unique(self._cells.panel.ids)
-        task = BuildTask(
-            take(self._source.rows, ids),
-            self._cells.space.metric,
-            None,
-            np.random.default_rng(0),
-            1,
-        )
-        return flat_cells(task, Products()).renumbered(ids)
-
-    def _restart_on(self, finer: Cells) -> int:
-        collector, coarse = self.collector, self.collector.margins
-        collector.margins, collector.total, collector.counts[:] = finer.margins, 0, 0
-        count, most_k = len(self._batch.order), min(collector.k, collector.lists.rows.shape[1])
-        work = ScanWorkspace(finer, self._source, count, most_k, collector=collector).search()
-        collector.margins = coarse
-        return work
+    def _finish(self) -> int:
+        return scan_to_the_end(self._scan, self._batch, self._cells, self._source)
 
     def _embed(self) -> None:
         self._cells.space.embed_into(self.collector.queries, self._points)

@@ -7,7 +7,7 @@ or far from all rows. This tree is built only once such queries arrive.
 import numpy as np
 
 from fastknn.core.collector import Collector, begin, finish, offer
-from fastknn.core.margins import Margins
+from fastknn.core.margins import FINE_CLAMP, Margins
 from fastknn.core.metrics import resolve_metric
 from fastknn.core.norms import Norm, accumulate, to_power
 from fastknn.core.rows import take, widened
@@ -34,8 +34,6 @@ from fastknn.runtime.threads import checkpoint
 
 _SAMPLE = 4096
 _WIDEST_GAP = 2**8  # In lengths of a column's stretches that hold rows.
-_ROUNDING = 2.0**-49  # Sixteen of float64's roundings, since the formula's own are as large.
-_CLAMP = 1e140
 _LEAF_ROOM = LEAF_SIZE + 8
 
 
@@ -52,7 +50,8 @@ class FineTree(Record):
 def fine_points(space: Space, rows: Array) -> Array:
     """As `Space.embed`, but in float64 and unpadded."""
     with np.errstate(over="ignore"):
-        return np.clip((space.lifted(widened(rows)) - space.centre) * space.scales, -_CLAMP, _CLAMP)
+        points = (space.lifted(widened(rows)) - space.centre) * space.scales
+    return points.clip(-FINE_CLAMP, FINE_CLAMP, out=points)
 
 
 def _without_wide_gaps(column: Array) -> Array:
@@ -106,7 +105,7 @@ def build_fine_tree(space: Space, rows: Array, coarse: Tree, roots: Array) -> Fi
         cuts = build_tree(closer, plain, Boxes(), 1)
     order = cuts.ids[: len(ids) + FAN_OUT]
     columns = np.ascontiguousarray(points.take(order, axis=0).T)
-    margins, boxes = space.margins_for(_ROUNDING, underflow=1e-150), np.empty(cuts.bounds.shape)
+    margins, boxes = space.fine_margins(), np.empty(cuts.bounds.shape)
     tree = FineTree(cuts.children, roots, boxes, columns, ids[order], cuts.depth, margins)
     fit_boxes(tree)
     return tree

@@ -33,7 +33,7 @@ def joins(monkeypatch):
         monkeypatch.setattr(self_join, f"_LEAST_{name}", 0)
     monkeypatch.setattr(self_join, "_LEAST_CELL", 1)
     monkeypatch.setattr(self_join, "_GROUP_ROWS", (100, 300))
-    monkeypatch.setattr(build, "_FLAT_CELL", 200)
+    monkeypatch.setattr(build, "FLAT_CELL", 200)
     monkeypatch.setattr(self_join.SelfJoin, "run", recorded)
     return left
 

@@ -13,8 +13,9 @@ from typing import Any
 import joblib
 
 MOST_THREADS = 1024
-# Work is counted in CPU cycles, roughly. Less than this does not repay waking a thread.
-_LEAST_WORK = 1_000_000
+# Work is counted in CPU cycles, roughly. Less than this does not repay waking a thread, and moving
+# its data to another core's cache.
+_LEAST_WORK = 2_500_000
 # A task, or one call of a resumable kernel, should end after about this much, so Ctrl-C is seen.
 TASK_WORK = 50_000_000
 _SHOWN_WORK = 10 * TASK_WORK
@@ -44,7 +45,7 @@ def thread_count(n_jobs: int | None) -> int:
 def settled_n_jobs(n_jobs: int | None, values: int) -> int | None:
     """`n_jobs` for all steps of a job on so many values. Finding the threads takes a while, so a
     job that will need them does it once."""
-    return thread_count(n_jobs) if values > _LEAST_WORK // 10 else n_jobs
+    return thread_count(n_jobs) if values > _LEAST_WORK // 25 else n_jobs
 
 
 def _affinity() -> frozenset[int]:

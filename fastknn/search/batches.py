@@ -65,7 +65,7 @@ class BatchRunner:
         return counted[1]
 
     def _radius_spans(self, search: Callable[[slice], Log], request: Request) -> list[Log]:
-        work = self.engine.query_cycles() + NEIGHBOUR_CYCLES * TYPICAL_K
+        work = self._query_work(TYPICAL_K)
         longest = min(self.engine.largest_batch(_LEAST_K), _MOST_LOGGED)
         return run_spans(search, len(request.queries), work, request.n_jobs, longest)
 
@@ -89,13 +89,17 @@ class BatchRunner:
         workspaces.give_back(lent, True)
         return log
 
+    def _query_work(self, k: int) -> float:
+        """By which a batch is shared. An engine's guess is for easy rows, and most are harder."""
+        return 2 * (self.engine.query_cycles() + NEIGHBOUR_CYCLES * k)
+
     def _workspaces(self, count: int, k: int) -> Workspaces:
         """Large ones last for one call only."""
         is_small = count <= _MOST_KEPT_QUERIES and k <= _MOST_KEPT_K
         return self._kept if is_small else Workspaces(self.engine, self.source)
 
     def _search_spans(self, request: Request, k: int, tally: list[int]) -> Answer:
-        count, work = len(request.queries), self.engine.query_cycles() + NEIGHBOUR_CYCLES * k
+        count, work = len(request.queries), self._query_work(k)
         spans, threads = divide(count, work, request.n_jobs, self.engine.largest_batch(k))
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
         workspaces = self._workspaces(count, k)

@@ -171,7 +171,7 @@ def checked_rows(
 
     # Short spans are still in cache when they are checked.
     row_bytes = width * dtype.itemsize
-    run_spans(take, count, row_bytes, n_jobs, max(1, 2**22 // row_bytes))
+    run_spans(take, count, 0.7 * row_bytes, n_jobs, max(1, 2**22 // row_bytes))
     return frozen(rows)
 
 

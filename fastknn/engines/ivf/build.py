@@ -74,7 +74,7 @@ def flat_cells(task: BuildTask, codec: Codec) -> Cells:
     def measure(span: slice) -> None:
         squares[span] = euclidean_lengths(points.of(span))[:-SPARE_ROWS] ** 2
 
-    run_spans(measure, count, 2 * space.width + 20, n_jobs, max(1, 2**17 // space.width))
+    run_spans(measure, count, 2 * space.width + 20, n_jobs, max(1, 2**19 // space.width))
     # Each cell is a fair sample, so sorted rows do not bring ever nearer ones, cell after cell.
     labels = np.tile(np.arange(cells, dtype=np.int32), FLAT_CELL)[:count]
     order, starts = order_rows(labels, cells, squares, n_jobs)

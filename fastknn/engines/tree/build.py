@@ -180,5 +180,5 @@ def _grow(
         enter_nodes(shape, _norm(space, shape), tree, firsts[task], children[task])
         roots[spans[task]] += firsts[task]
 
-    run(enter, range(len(spans)), threads)
+    run(enter, range(len(spans)), divide(count, 3 + width, n_jobs, most_threads=threads)[1])
     return tree, roots

@@ -135,7 +135,7 @@ def divide_rows(rows: Array, space: Space, shape: Shape, parts: int, n_jobs: int
             enter_rows(space, rows, own, points[chunk], 0)
             cut_chunk(shape, cuts, False, points[chunk], back, own.stop - own.start, runs[chunk])
 
-    run_spans(cut, len(points), length * (width + 1) * (2 + parts.bit_length()), n_jobs)
+    run_spans(cut, len(points), 2 * length * (width + 1) * (2 + parts.bit_length()), n_jobs)
     return Chunks(points, np.ascontiguousarray(runs[:, -parts:]))
 
 

@@ -131,10 +131,13 @@ class Int8(Codec):
         count = words.shape[1]
         start = load16(panel.starts, (block * panel.starts.shape[1] + segment) * TILE_ROWS)
         sums = self.as_sums(zero_tile()) + self.as_sums(start)
-        for word in range(min(SEGMENT_WORDS, count - segment * SEGMENT_WORDS)):
-            rows = load16(words, (block * count + segment * SEGMENT_WORDS + word) * TILE_ROWS)
-            sums = self.add_products(sums, spread(codes, at + word, SEGMENT_WORDS), rows)
-        return self.widen(sums)
+        row = (block * count + segment * SEGMENT_WORDS) * TILE_ROWS
+        end = at + min(SEGMENT_WORDS, count - segment * SEGMENT_WORDS)
+        while True:  # A loop that might not run at all would make LLVM copy every sum.
+            sums = self.add_products(sums, spread(codes, at, SEGMENT_WORDS), load16(words, row))
+            at, row = at + 1, row + TILE_ROWS
+            if at == end:
+                return self.widen(sums)
 
     def products(self, panel: Panel, codes: Array, first: int, block: int) -> Any:
         sums = reinterpret(zero_tile(), np.int32)
@@ -151,7 +154,8 @@ class Int8(Codec):
     def filter(self, tile: Tile, first: int, start: int, stop: int) -> None:
         needed, panel, codes = on_stack(np.int32, SLAB_LINES), tile.panel, tile.queries.codes
         unscreened = fill_needed(tile, first, start, stop, needed)
-        for block in range(start, stop):
+        block = start
+        while block < stop:  # A `range` would keep its state in memory here.
             if len(codes) == 1:  # Apart to the end, so that short sums stay in registers.
                 products = self.segment_products(panel, codes, first, block, 0)
                 if unscreened or any_above(products, spread(needed, block - start, SLAB_BLOCKS)):
@@ -160,6 +164,7 @@ class Int8(Codec):
                 products = self.products(panel, codes, first, block)
                 if unscreened or any_above(products, spread(needed, block - start, SLAB_BLOCKS)):
                     shortlist_products(tile, first, block, products)
+            block += 1
 
 
 @helper

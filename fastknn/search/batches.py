@@ -19,7 +19,7 @@ from fastknn.search.repeats import FEWEST_QUERIES, answer_repeats
 from fastknn.search.request import Answer, Request
 from fastknn.search.workspaces import Workspaces
 
-_MOST_KEPT_QUERIES, _MOST_KEPT_K = 8, 1024
+_MOST_KEPT_QUERIES, _MOST_KEPT_NEIGHBOURS = 128, 8192  # For more, set-up is a small part.
 _MOST_LOGGED = 2**16  # Queries in one log, which is sorted without a look at Ctrl-C.
 _LEAST_K = 32  # So that one workspace serves all the usual k.
 
@@ -35,7 +35,7 @@ class BatchRunner:
     def nearest(self, request: Request, k: int, tally: list[int] | None = None) -> Answer:
         """Distances and rows of the `k` nearest. The cycles that they took go into `tally`."""
         count = len(request.queries)
-        if count == 1 and k <= _MOST_KEPT_K and tally is None:  # Nothing to divide.
+        if count == 1 and k <= _MOST_KEPT_NEIGHBOURS and tally is None:  # Nothing to divide.
             distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
             self._search(self._kept, request, k, distances, rows)
             return distances, rows
@@ -95,7 +95,7 @@ class BatchRunner:
 
     def _workspaces(self, count: int, k: int) -> Workspaces:
         """Large ones last for one call only."""
-        is_small = count <= _MOST_KEPT_QUERIES and k <= _MOST_KEPT_K
+        is_small = count <= _MOST_KEPT_QUERIES and count * k <= _MOST_KEPT_NEIGHBOURS
         return self._kept if is_small else Workspaces(self.engine, self.source)
 
     def _search_spans(self, request: Request, k: int, tally: list[int]) -> Answer:

@@ -65,7 +65,7 @@ class Shortcut(NamedTuple):
 
 
 class ProbingWorkspace(ScanWorkspace):
-    """Scans each query's `n_probe` nearest cells."""
+    """Scans each query's `n_probe` nearest cells, and any that are as near as the last."""
 
     _finds_all = False
 
@@ -77,8 +77,8 @@ class ProbingWorkspace(ScanWorkspace):
 
     def _bound(self) -> None:
         squares = self._bounds_by_query
-        farther = np.argpartition(squares, self._n_probe - 1, axis=1)[:, self._n_probe :]
-        np.put_along_axis(squares, farther, np.nan, axis=1)
+        last = np.partition(squares, self._n_probe - 1)[:, self._n_probe - 1, None]
+        np.copyto(squares, np.nan, where=squares > last)
         super()._bound()
 
 

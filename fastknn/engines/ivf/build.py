@@ -88,13 +88,16 @@ def kmeans_cells(task: BuildTask, clusters: int, codec: Codec, prefix: PcaPrefix
     points, refine_codes = _whole_points(task), NO_REFINE_CODES
     if prefix is not None:
         points, refine_codes = _prefixes(task, prefix)
-    centres = _train(task, points, min(clusters, len(rows)))
-    placed = _place(points, len(rows), centres, n_jobs)
+    width, clusters = points.clustered, min(clusters, len(rows))
+    assigner = Assigner(clusters, width, cast_margins(width), exact=False)
+    centres = _train(task, points, assigner)
+    assigner.move_centres(centres, as_points(centres))
+    placed = _place(points, len(rows), assigner, n_jobs)
     order, starts = order_rows(placed.labels, len(centres), placed.bounds, n_jobs)
     if space.metric.by_direction:
         # A row of no length looks a unit away, but ranks as root 2 would.
         zero = _Points(lambda _: _zero_point(space, prefix), points.width, points.clustered)
-        label, square, _, _ = _place(zero, 1, centres, 1)
+        label, square, _, _ = _place(zero, 1, assigner, 1)
         is_zero = (placed.squares == square) & (placed.labels == label)
         placed.estimates[is_zero] += min(space.scales[0], CLAMP) ** 2
 
@@ -205,16 +208,14 @@ def _zero_point(space: Space, prefix: PcaPrefix | None) -> Array:
     return projected
 
 
-def _assigner(clusters: int, width: int) -> Assigner:
-    return Assigner(clusters, width, cast_margins(width), exact=False)
-
-
-def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
+def _train(task: BuildTask, points: _Points, assigner: Assigner) -> Array:
     """Centres in float32, from a few of Lloyd's steps on a sample."""
-    count, width = len(task.rows), points.clustered
+    count, clusters = len(task.rows), assigner.clusters
+    if clusters == count:
+        return points.of(slice(0, count))[:count, : points.clustered]
     chosen = task.rng.choice(count, min(count, ROWS_A_CENTRE * clusters), replace=False)
     sample = points.of(chosen)[: len(chosen)]
-    clustering = Clustering(sample, as_points, _assigner(clusters, width), task.n_jobs)
+    clustering = Clustering(sample, as_points, assigner, task.n_jobs)
     centres = random_centres(clustering, task.rng)
     for _ in range(ITERATIONS):
         clustering.assign(centres)
@@ -222,10 +223,8 @@ def _train(task: BuildTask, points: _Points, clusters: int) -> Array:
     return centres.astype(np.float32)
 
 
-def _place(points: _Points, count: int, centres: Array, n_jobs: int | None) -> _Placed:
+def _place(points: _Points, count: int, assigner: Assigner, n_jobs: int | None) -> _Placed:
     placed = _Placed(np.empty(count, np.int32), *np.empty((3, count), np.float32))
-    assigner = _assigner(*centres.shape)
-    assigner.move_centres(centres, as_points(centres))
     with_rests = (placed.bounds, points.bound_rests), (placed.estimates, points.estimate_rests)
 
     def place(span: slice) -> None:

@@ -223,7 +223,7 @@ def pack(
         points, codes = points_of(ids[span].ravel()), codec.new_codes(1, wide_origins.shape[1])
         pack_blocks(codec, panel, terms, span.start, cell_of[span], points, codes)
 
-    run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 8192 // width))
+    run_spans(fill, blocks, TILE_ROWS * (2 * width + 100), n_jobs, max(1, 2**15 // width))
     last, is_padding = first_block[1:] - 1, np.arange(TILE_ROWS) > (sizes[:, None] - 1) % TILE_ROWS
     terms.values[last] = np.where(is_padding, np.inf, terms.values[last])
     return panel, terms

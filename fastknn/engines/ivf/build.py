@@ -188,7 +188,7 @@ def _prefixes(task: BuildTask, prefix: PcaPrefix) -> tuple[_Points, Array]:
         measure_rests(prefixes[span], lengths, *parts, bound[span], estimate[span])
 
     tiles, work = -(-count // TILE_QUERIES), TILE_QUERIES * width * (size / 24 + 2)
-    run_spans(enter, tiles, work, n_jobs, max(8, 2**15 // width))
+    run_spans(enter, tiles, work, n_jobs, max(8, 2**17 // width))
 
     def prefixes_of(chosen: Any) -> Array:
         is_span = isinstance(chosen, slice)

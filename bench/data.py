@@ -40,6 +40,10 @@ def _timestamps(X, rows):
     X[::5, 0] = 0
 
 
+def _far_half(X, rows):
+    X[::2, 0] += 1e9
+
+
 def _sentinel_queries(X, rows):
     X[rows:, 0] = -99_999
 
@@ -55,6 +59,7 @@ def _short_queries(X, rows):
 # Each edits a matrix of so many rows, followed by the queries.
 DISTORTIONS = {
     "timestamps": _timestamps,
+    "far-half": _far_half,
     "sentinel-queries": _sentinel_queries,
     "far-queries": _far_queries,
     "short-queries": _short_queries,

@@ -155,6 +155,9 @@ add(
 for name in ("timestamps", "sentinel-queries", "far-queries"):
     data = Data("uniform", 300_000, 2, 30_000, distortion=name)
     add(f"cliff/{name}", data, run(search.nearest, "fastknn", "scipy"), faster(1))
+for name in ("far-half", "far-queries"):
+    data = Data("student", 80_000, 32, 8000, distortion=name)
+    add(f"cliff/wide-{name}", data, run(search.nearest, "fastknn", "scikit-learn"), faster(1))
 data = of("sift", queries=2000, distortion="short-queries")
 add("cliff/sift-short-queries", data, run(search.nearest, "fastknn", "scikit-learn"), faster(1))
 
@@ -180,6 +183,11 @@ for name in ("gauss-1Mx3", "gauss-200kx16", "sift", "fashion_mnist"):
         jobs,
         faster(1.7, ["one-thread"], "fit", "two-threads"),
     )
+
+for name in ("cities", "california", "diamonds", "letter", "satellite"):
+    jobs = run(search.nearest, "two-threads", "one-thread")
+    never_slower = faster(0.97, ["one-thread"], "fit", "two-threads")  # Less a little for noise.
+    add(f"threads/{name}-fit", of(name, queries=50), jobs, never_slower)
 
 for name, data in {
     "gauss-10Mx3": Data("gauss", 10_000_000, 3, 1_000_000),

@@ -134,7 +134,9 @@ def approximate(metric: str) -> None:
 @common(dtype=DTYPES, width=[3, 2, 4, 8])
 def duplicates(dtype: str, width: int) -> None:
     X = _rows(1200, width, dtype, top=2).round()
-    _search(X).query(X, 5)
+    index = _search(X)
+    index.query(X, 5)
+    index.query(None, 5)
 
 
 @common(algorithm=["kd_tree", "ball_tree", "brute"], metric=ONE_METRIC_A_NORM)

@@ -39,9 +39,9 @@ class BatchRunner:
             distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
             self._search(self._kept, request, k, distances, rows)
             return distances, rows
-        search = partial(self._search_spans, k=k, tally=[] if tally is None else tally)
+        search = partial(self._search_spans, tally=[] if tally is None else tally)
         may_repeat = count >= FEWEST_QUERIES and len(self.source.next_copy) and tally is None
-        return answer_repeats(search, request) if may_repeat else search(request)
+        return answer_repeats(search, request, k) if may_repeat else search(request, k)
 
     def within(self, request: Request, radii: Array, sort: bool) -> tuple[Array, Array, Array]:
         """Distances, rows and each query's offset: by (distance, row) if `sort`, else by row."""

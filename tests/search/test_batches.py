@@ -109,6 +109,20 @@ def test_equal_queries_are_searched_once(monkeypatch, algorithm, dtype):
     assert sum(searched) == (len(Q) if Q.itemsize > 8 else distinct)
 
 
+@pytest.mark.parametrize("algorithm", ["kd_tree", "kmeans"])
+@pytest.mark.parametrize("k", [1, 12, 1999])
+def test_equal_rows_are_searched_once_and_each_leaves_itself_out(monkeypatch, algorithm, k):
+    X = np.random.default_rng(0).integers(-3, 4, (2000, 3)) * 1.0
+    index, searched, load = Index(X, algorithm=algorithm, n_jobs=1), [], Source.load
+    monkeypatch.setattr(Source, "load", lambda *args: searched.append(len(args[2])) or load(*args))
+    table = oracle.all_distances(X, X)
+    np.fill_diagonal(table, np.inf)
+    distances, rows = index.query(None, k)
+    assert_array_equal(rows, np.argsort(table, kind="stable")[:, :k])
+    assert_array_equal(distances, np.sort(table)[:, :k])
+    assert sum(searched) == len(np.unique(X, axis=0))
+
+
 @pytest.mark.parametrize("limit", LIMITS)
 def test_equal_queries_keep_their_own_limits(limit):
     Q, X = np.split(np.random.default_rng(0).integers(8, size=(4500, 3)) / 10, [1500])

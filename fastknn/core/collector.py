@@ -105,7 +105,10 @@ def can_restart(collector: Collector, query: int) -> bool:
 
 
 def forget(collector: Collector, queries: Array) -> None:
-    """Take back what some queries have delivered, so that they may `begin` again."""
+    """Take back what some queries have delivered, so that they may `begin` again.
+
+    A log that was full stays incomplete, which its `counts` will show.
+    """
     if collector.goal == NEAREST:
         return
     kept = np.flatnonzero(np.isin(collector.owners[: collector.total], queries, invert=True))
@@ -115,9 +118,10 @@ def forget(collector: Collector, queries: Array) -> None:
 
 
 @helper
-def is_too_far(collector: Collector, line: int, query: int, ids: Array) -> bool:
-    """Whether the first row of `ids` is past the query's limit, so that a filter could drop it."""
-    distance = on_stack(np.float64, 1)
+def is_too_far(collector: Collector, line: int, query: int, row: int) -> bool:
+    """Whether a row is past the query's limit, so that a perfect filter would drop it."""
+    ids, distance = on_stack(np.int32, 1), on_stack(np.float64, 1)
+    put(ids, 0, row)
     collector.measure(collector, query, ids, 0, 1, distance)
     return bool(item(distance, 0) > collector.lists.states[line].limit)
 

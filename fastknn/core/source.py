@@ -5,6 +5,8 @@ Every form of the same values gives the same bits, so rows are searched in which
 
 import functools
 import math
+import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -57,12 +59,16 @@ class Fallback:
 
     structure: Any = None
     wasted: float = 0  # In cycles.
+    # One for each process, since a fork may copy a lock that is held.
+    _locks: dict[int, threading.Lock] = field(default_factory=dict)
 
     def repaid(self, cycles: float, cost: float, build: Callable[[], Any]) -> Any:
         """The structure, if it is built or so many more wasted `cycles` repay its `cost`."""
         self.wasted += cycles
         if self.structure is None and self.wasted > cost:
-            self.structure = build()  # Threads that race build equal ones.
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if self.structure is None:
+                    self.structure = build()
         return self.structure
 
 
@@ -92,6 +98,12 @@ class Source:
             is_tight=self.metric.is_tight,
             lists=new_lists(lines, most_k),
         )
+
+    def with_skips(self, copy_skips: Array) -> Source:
+        """For the same engine, so the two share a fallback, which `replace` would not give."""
+        source = replace(self, copy_skips=copy_skips)
+        object.__setattr__(source, "fallback", self.fallback)
+        return source
 
     def takes(self, queries: Rows) -> bool:
         """Whether dense or sparse `queries` can be put in the form of these rows."""

@@ -120,10 +120,9 @@ def _tried(plan: Plan, task: BuildTask) -> Plan:
     counted: list[int] = []
     BatchRunner(engine, source).nearest(Request(queries, 1), TYPICAL_K, counted)
     work = Work(cycles=_COUNTED_SHARE * sum(counted) / len(queries))
-    # Queries that float32 blurs will move to a finer tree, so their work here proves nothing.
-    return Plan(
-        plan.name, Work(), plan.query_work if source.fallback.wasted else work, lambda: engine
-    )
+    if source.fallback.wasted:  # Blurred queries will move to a finer tree, so this proves nothing.
+        work = plan.query_work
+    return Plan(plan.name, Work(), work, lambda: engine)  # Building it is no longer a cost.
 
 
 def _survey(task: BuildTask, names: Sequence[str]) -> Survey:

@@ -104,7 +104,7 @@ class Selection:
     def _pruning(self) -> BatchRunner:
         engine, source = self._engine, self._source
         if len(source.next_copy):
-            source = replace(source, copy_skips=self._keys.copy_skips(source.next_copy))
+            source = source.with_skips(self._keys.copy_skips(source.next_copy))
         if isinstance(engine, PrunesByKeys):
             return BatchRunner(engine.pruned_by(*self._keys.bounds(source.next_copy)), source)
         return BatchRunner(engine, source)

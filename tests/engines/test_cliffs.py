@@ -178,7 +178,7 @@ def test_cells_measure_few_rows_for_far_groups_and_far_queries(spoil, metric):
 def finely_scanned(monkeypatch):
     """Scans give a query up at their first needless check. This lists those queries."""
     listed, scan = [], fallback.scan_finely
-    monkeypatch.setattr(scans, "most_checks", lambda cells, k: (0, 0))
+    monkeypatch.setattr(scans, "limits_on_checks", lambda cells, k: (0, 0))
     monkeypatch.setattr(fallback, "building_cycles", lambda rows, width: 0)
     monkeypatch.setattr(fallback, "scan_finely", lambda *a: (listed.extend(a[-1]), scan(*a))[1])
     return listed
@@ -239,3 +239,36 @@ def test_a_self_join_leaves_far_groups_to_the_finer_scan():
     distances, rows = index.query(X, 3)
     oracle.assert_nearest((distances[:20], rows[:20]), X, X[:20])
     assert index._rows.snapshot.plain.source.fallback.structure is not None
+
+
+@pytest.mark.parametrize("size", [1e15, 1e145])
+def test_the_finer_scan_allows_for_the_rounding_of_a_lift(size):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 8))
+    X[:2000] = size * (1 + 1e-14 * X[:2000])
+    search, plain = (
+        searcher(name, X, "mahalanobis", VI=np.eye(8) + 0.5) for name in ("brute", "none")
+    )
+    request = Request(X[:600], 1)
+    assert_array_equal(search.nearest(request, 5), plain.nearest(request, 5))
+    assert search.source.fallback.structure is not None
+
+
+def test_threads_and_masks_share_one_finer_scan(monkeypatch):
+    built, build = [], fallback.build_fine_cells
+    monkeypatch.setattr(fallback, "build_fine_cells", lambda *a: built.append(1) or build(*a))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 32))
+    X[::2] += 1e9
+    index = Index(X.repeat(3, axis=0), algorithm="kmeans", n_jobs=8)
+    for _ in range(3):
+        index.query(X[:3000] + 0.1, 5, among=rng.random(len(index)) < 0.8)
+    assert len(built) == 1
+
+
+def test_one_probe_scans_one_cell_for_a_far_query(monkeypatch):
+    X, batches = np.random.default_rng(0).normal(size=(20_000, 32)), []
+    scan = scans.scan_to_the_end
+    monkeypatch.setattr(scans, "scan_to_the_end", lambda *a: batches.append(a[1]) or scan(*a))
+    Index(X, n_clusters=50).query(X[:1] + 1e12, 1, n_probe=1)
+    assert 0 < sum(batch.checked for batch in batches) < len(X) / 10

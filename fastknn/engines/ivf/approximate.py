@@ -65,7 +65,7 @@ class Shortcut(NamedTuple):
 
 
 class ProbingWorkspace(ScanWorkspace):
-    """Scans each query's `n_probe` nearest cells, and any that are as near as the last."""
+    """Scans each query's `n_probe` nearest cells."""
 
     _finds_all = False
 
@@ -77,8 +77,10 @@ class ProbingWorkspace(ScanWorkspace):
 
     def _bound(self) -> None:
         squares = self._bounds_by_query
-        last = np.partition(squares, self._n_probe - 1)[:, self._n_probe - 1, None]
-        np.copyto(squares, np.nan, where=squares > last)
+        # Such floats sort as their bits do. With the cells' numbers, no two tie.
+        keys = squares.view(np.int32).astype(np.int64) << 32 | np.arange(squares.shape[1])
+        last = np.partition(keys, self._n_probe - 1)[:, self._n_probe - 1, None]
+        np.copyto(squares, np.nan, where=keys > last)
         super()._bound()
 
 

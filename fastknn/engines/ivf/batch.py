@@ -49,22 +49,24 @@ class Batch(Record):
     picks: Array1[np.int32]  # The ids of the last run.
     cell_keys: Array2[np.int32]  # The least and the greatest key in each cell. Optional.
     gives_up: bool = False  # Whether another search will answer a query that is given up.
-    most_checked: float = np.inf  # Before a query is given up,
-    most_useful: float = np.inf  # and before a lone query's checks are waste.
+    # These two are for one query, in rows measured: see `fallback.py`.
+    patience: float = np.inf
+    break_even: float = np.inf
     done: Counter = 0  # Visits to cells, and then answers.
     work: Counter = 0
     checked: Counter = 0  # Rows that passed a tile.
     spent: Counter = 0  # What checking them cost, in rows measured,
     wasted: Counter = 0  # and how much of that a finer scan would have spared.
-    given_up: Counter = 0  # Queries.
+    given_up: Counter = 0  # Not zero if any query was.
 
     def limit(self, line: int) -> float:
         """The highest value of a tile within the prune radius, for a line of the encoding."""
-        radius = self.collector.lists.states[item(self.visitors.ids, line)].prune_radius
+        query = item(self.visitors.ids, line)
+        radius = self.collector.lists.states[query].prune_radius
         if len(self.origins.radii):
-            return self.origins.limit(line, radius)
+            return self.origins.limit(line, query, radius)
         if self.is_euclidean:
-            return radius * abs(radius) - item(self.tile.queries.terms, line)
+            return radius * abs(radius) - item(self.tile.queries.terms, line)  # Keeps `GIVEN_UP`.
         return radius
 
     def last_block(self, first: int, lines: int, start: int, stop: int) -> int:

@@ -20,8 +20,11 @@ _LEAST_CHECKS = 10  # and for each of very many, which nearer ones replace in an
 _PATIENCE = 0.1
 
 
-def most_checks(cells: Cells, k: int) -> tuple[float, float]:
-    """For one query: before it is given up, and before giving it up has surely paid."""
+def limits_on_checks(cells: Cells, k: int) -> tuple[float, float]:
+    """The *patience* and the *break-even* of one query, in rows measured.
+
+    Past the first, it is given up. Past the second, it has cost more than if it had been.
+    """
     metric, width, rows = cells.space.metric, cells.space.width, cells.panel.ids.size
     if not (metric.is_tight or metric.is_euclidean):  # Any filter in another norm lets many pass.
         return np.inf, np.inf

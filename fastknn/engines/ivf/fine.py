@@ -130,10 +130,17 @@ def _growth(space: Space) -> float:
     return 1 + (space.width + 16) * FINE_ROUNDING
 
 
-def _cell_bounds(cells: FineCells, lifted: Array) -> Array:
+def _lift_errors(space: Space, lifted: Array) -> Array:
+    """How much the lift's rounding can lengthen each query's gaps. It is 0 without a lift."""
+    with np.errstate(over="ignore"):
+        shares = space.metric.rounding * _growth(space) * space.scales
+        return (np.abs(lifted[:, : space.width] - space.centre) * shares).sum(axis=1)
+
+
+def _cell_bounds(cells: FineCells, lifted: Array, slacks: Array) -> Array:
     """How far each cell's rows are from each query at least. Its nearest cell gets 0."""
     gaps = _gaps(cells.space, lifted, cells.origins.places)
-    bounds = gaps / _growth(cells.space) - cells.origins.radii
+    bounds = gaps / _growth(cells.space) - cells.origins.radii - slacks[:, None]
     bounds[np.arange(len(bounds)), bounds.argmin(axis=1)] = 0
     with np.errstate(over="ignore"):
         return np.nextafter(bounds.astype(np.float32), -np.inf)
@@ -143,8 +150,9 @@ def scan_finely(cells: FineCells, coarse: Batch, queries: Array) -> int:
     """Answer some of the queries of a batch afresh, and return about how many cycles that took."""
     space, codec, collector = cells.space, cells.codec, coarse.collector
     lifted = _lifted(space, collector.queries)
+    slacks, terms = _lift_errors(space, lifted), np.empty(len(queries))
     bounds = np.full((len(cells.origins.radii), len(coarse.allowed)), np.nan, np.float32)
-    bounds[:, queries] = _cell_bounds(cells, lifted[queries]).T
+    bounds[:, queries] = _cell_bounds(cells, lifted[queries], slacks[queries]).T
     encoded = new_queries(codec, len(queries), cells.panel.origins.shape[1])
     batch = coarse._replace(
         candidates=coarse.candidates._replace(row_codes=NO_REFINE_CODES),
@@ -153,20 +161,17 @@ def scan_finely(cells: FineCells, coarse: Batch, queries: Array) -> int:
         filter=partial(filter_slab, codec),
         tile_cycles=block_cycles(codec, space.width),
         points=new_points(len(lifted), space.width),
-        origins=cells.origins._replace(queries=lifted, terms=np.empty(len(queries))),
+        origins=cells.origins._replace(queries=lifted, slacks=slacks, terms=terms),
         cell_bounds=bounds,
         order=queries,
         rounds=np.array([0.0, 1.0]),
         cell_keys=NO_KEYS,
-        most_checked=np.inf,
+        patience=np.inf,
         done=0,
         work=0,
     )
-    # A query's length now matters only to the error of its lift.
-    fine, usual = space.fine_margins(), collector.margins
-    longest = _gaps(space, lifted[queries], in_eights(space.centre[None])).max()
-    slack = fine.slack + space.metric.rounding * longest
-    collector.margins = fine._replace(slack=slack, rounding=0)
+    # The slacks and the terms now pay for all that grows with a query's length.
+    collector.margins, usual = space.fine_margins()._replace(rounding=0), collector.margins
     forget(collector, queries)
     while scan_cells(Bounds(), batch):
         checkpoint()

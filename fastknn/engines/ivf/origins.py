@@ -33,14 +33,15 @@ class Origins(Record):
     scales: Array1[np.float64] = EMPTY  # By column.
     p: float = 2.0  # Of the norm.
     queries: Array2[np.float64] = EMPTY  # Lifted.
+    slacks: Array1[np.float64] = EMPTY  # For each query: what it adds to its prune radius.
     terms: Array1[np.float64] = EMPTY  # For each line: what its query takes off the limit.
     cell: Counter = 0  # The one that is being scanned.
 
-    def limit(self, line: int, prune_radius: float) -> float:
+    def limit(self, line: int, query: int, prune_radius: float) -> float:
         """As `Batch.limit`."""
-        radius = prune_radius / item(self.radii, self.cell) + UNDERFLOW
+        radius = (prune_radius + item(self.slacks, query)) / item(self.radii, self.cell) + UNDERFLOW
         if self.p == 2:
-            return radius * abs(radius) - item(self.terms, line)
+            return radius * radius - item(self.terms, line)
         return (radius - item(self.terms, line)) * (1 + (len(self.scales) + 16) * ROUNDING)
 
 

@@ -38,6 +38,7 @@ class Bounds(Record):
         query = np.int64(item(batch.visitors.ids, line))
         if selects_rows(batch.collector):
             end = keep_eligible(batch.collector, query, passed, start, end)
+        sample = item(passed.ids, start)
         while end > start:
             cut = kth_bound(passed.values, start, end, share) if end - start > 2 * share else np.inf
             chosen = keep_between(passed, start, end, -np.inf, cut, PICKS) - PICKS
@@ -50,8 +51,8 @@ class Bounds(Record):
             end, share = keep_between(passed, start, end, cut, limit, start), 2 * share
         state, spent = batch.candidates.states[query], measured + (checked - measured) // _REFINED
         state.spent, batch.spent = state.spent + spent, batch.spent + spent
-        if spent and state.spent > batch.most_checked:
-            _note_waste(batch, query, start, spent)
+        if spent and state.spent > batch.patience:
+            _note_waste(batch, query, sample, spent)
         return checked
 
     def last_rows(self, batch: Batch, query: int) -> tuple[int, int]:
@@ -60,21 +61,21 @@ class Bounds(Record):
 
 
 @subroutine
-def _note_waste(batch: Batch, query: int, start: int, spent: int) -> None:
-    """A query has had many checks. Give it up, or count them towards building a finer scan.
+def _note_waste(batch: Batch, query: int, sample: int, spent: int) -> None:
+    """A query has had many checks. Give it up, or count the latest towards a finer scan.
 
-    That would not spare the rows within a radius, or ties: the row at `start` is a sample. Nor is
-    it built for the few hard queries that ordinary data has.
+    That would not spare the rows within a radius, or ties: a `sample` row stands for all here.
     """
     collector = batch.collector
     found = item(collector.counts, query) if len(collector.counts) else 0
     needless = batch.candidates.states[query].spent - found
-    sample = items_from(batch.tile.passed.ids, start)
-    if needless <= batch.most_checked or not is_too_far(collector, query, query, sample):
+    if needless <= batch.patience or not is_too_far(collector, query, query, sample):
         return
-    excess = batch.spent - collector.total - len(batch.order) * batch.most_checked
     if batch.gives_up:
         collector.lists.states[query].prune_radius = GIVEN_UP
-        batch.given_up += 1
-    elif max(needless, excess) > batch.most_useful:
+        batch.given_up = 1
+        return
+    # Ordinary data has a few hard queries. So one must be very hard, or the batch hard on average.
+    over_all = batch.spent - collector.total - len(batch.order) * batch.patience
+    if max(needless, over_all) > batch.break_even:
         batch.wasted += spent

@@ -19,7 +19,7 @@ from fastknn.engines.costs import COSTS
 from fastknn.engines.ivf.batch import NO_KEYS, PICKS, RUN, Batch, block_cycles
 from fastknn.engines.ivf.candidates import CANDIDATE_STATE, Candidates
 from fastknn.engines.ivf.cells import Cells, Quantiser
-from fastknn.engines.ivf.fallback import most_checks, scan_to_the_end
+from fastknn.engines.ivf.fallback import limits_on_checks, scan_to_the_end
 from fastknn.engines.ivf.origins import NO_ORIGINS
 from fastknn.engines.ivf.ranking import Bounds
 from fastknn.engines.ivf.refine_codes import (
@@ -151,7 +151,7 @@ class ScanWorkspace:
         self._prepare_ranking()
         if self._is_exact and self.collector.k != self._k:
             self._k = self.collector.k
-            batch.most_checked, batch.most_useful = most_checks(self._cells, self._k)
+            batch.patience, batch.break_even = limits_on_checks(self._cells, self._k)
         batch.done = batch.work = batch.checked = batch.spent = batch.given_up = 0
         return self._finish()
 

@@ -8,9 +8,10 @@ import numpy as np
 from fastknn.cluster.assignment import assignment_cycles
 from fastknn.core.codecs.choice import codecs_for
 from fastknn.core.codecs.codec import Codec
+from fastknn.core.codecs.float32 import Products
 from fastknn.core.norms import L2
 from fastknn.core.tables import distance_table, product_table
-from fastknn.engines.costs import COSTS, TYPICAL_K, Work, expected_queries, price, total_cycles
+from fastknn.engines.costs import COSTS, TYPICAL_K, Work, expected_queries, total_cycles
 from fastknn.engines.engine import BuildTask, Plan
 from fastknn.engines.ivf.build import ITERATIONS, ROWS_A_CENTRE, flat_cells, kmeans_cells
 from fastknn.engines.ivf.engine import IvfEngine
@@ -25,6 +26,7 @@ from fastknn.runtime.simd.vector import TILE_ROWS
 _BYTES_ERROR = 1.03  # A prefix in bytes lets through rows up to about so many radii away.
 _FAR = 5  # A group is far from the origin at so many times its own size.
 _FIRST_AXES, _MOST_AXES = 160, 640
+_LEAST_RETURN = 3  # What a PCA could gain at best, over its cost.
 _LEAST_VARIANCE = 0.5  # If the first axes hold less than this share, more of them will not help.
 
 
@@ -63,20 +65,21 @@ def plan_ivf(task: BuildTask, survey: Survey, to_beat: float) -> list[Plan]:
     plans = [_whole_plan(task, survey, codec) for codec in codecs_for(norm)]
     if survey.probes is None or not isinstance(norm, L2) or 3 * survey.width // 4 < TILE_ROWS:
         return plans
-    to_beat = min(to_beat, *(plan.cycles(count) for plan in plans))
-    # At best, the shortest prefix passes only the neighbours. Finding out must cost far less.
-    gain = to_beat - total_cycles(*_prefix_work(task, survey, TILE_ROWS, TYPICAL_K), count)
+    shortest = TILE_ROWS
     for most in _axes_to_try(survey):
-        if gain < 2 * _pca_cycles(survey, most):
+        to_beat = min(to_beat, *(plan.cycles(count) for plan in plans))
+        # At best, the shortest prefix passes only the neighbours. Finding out must cost far less.
+        gain = to_beat - total_cycles(*_prefix_work(task, survey, shortest, TYPICAL_K), count)
+        if gain < _LEAST_RETURN * _pca_cycles(survey, most):
             break
         sample = sample_points(task.rows, task.space, _pca_rows(count), task.rng, task.n_jobs)
         axes, variance = principal_axes(sample, most, task.rng, task.n_jobs)
         size, plan = _best_prefix(task, survey, survey.probes, axes)
         plans.append(plan)
-        if (
-            size <= most - TILE_ROWS and plan.cycles(count) < to_beat
-        ) or variance < _LEAST_VARIANCE:
+        has_enough_axes = size <= most - TILE_ROWS and plan.cycles(count) < to_beat
+        if has_enough_axes or variance < _LEAST_VARIANCE:
             break
+        shortest = most
     return plans
 
 
@@ -185,8 +188,9 @@ def _pca_rows(count: int) -> int:
 
 
 def _pca_cycles(survey: Survey, axes: int) -> float:
-    values = 3 * _pca_rows(survey.rows) * survey.width * axes + 20 * axes**3
-    return price(Work(clusterings=1, projected_values=values))
+    """Of finding the axes, and of trying them on the survey's probes. All is in float32."""
+    values = 4 * _pca_rows(survey.rows) * survey.width * axes + 20 * axes**3
+    return COSTS.clusterings + 1.5 * values * Products.cycles_a_value
 
 
 def _best_prefix(task: BuildTask, survey: Survey, probes: Probes, axes: Array) -> tuple[int, Plan]:

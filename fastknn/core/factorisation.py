@@ -62,7 +62,8 @@ def gram_schmidt(vectors: Array, count: int, overlaps: Array) -> None:
                     own, theirs = load16(vectors, start + j), load16(vectors, earlier * width + j)
                     store(vectors, start + j, add_product(own, theirs, item(overlaps, earlier)))
             before, square = square, _product(vectors, line, line)
-            if square > before / 64:  # If more cancels, rounding has left a part to take off.
+            # If more cancels, the errors of earlier vectors grow from each to the next.
+            if square > before / 2:
                 break
         for j in range(0, width, 16):
             unit = load16(vectors, start + j) * (1 / math.sqrt(square) if square > 0 else 0.0)

@@ -42,7 +42,9 @@ ENGINES: dict[str, Planner] = {
 DENSE_ENGINES = ("kd_tree", "ball_tree", "brute", "kmeans")  # Those that a user can choose among.
 _AUTOMATIC = ("kd_tree", "brute", "kmeans")  # Balls never bound as tightly as boxes.
 _FEWEST_DIMENSIONS = 2
-_TREE_WIDTH = 4  # Up to here, the tree wins however the rows lie.
+# However the rows lie, the tree wins up to the first width. Up to the second, it does while their
+# count times 2^width is small.
+_TREE_WIDTH, _SMALL_TREE_WIDTH, _SMALL_TREE = 4, 10, 2**21
 _TRIED_WIDTH, _TRIED_QUERIES = 12, 32  # From this width, a tree is tried before it is chosen.
 _COUNTED_SHARE = 0.7  # A walk counts each leaf as full, and so overstates its work.
 _SMALL_ROWS, _SMALL_VALUES = 2048, 2**17
@@ -91,12 +93,18 @@ def build_engine(
 def _plan(task: BuildTask, algorithm: str) -> Plan | None:
     """The cheapest. Rows without a space have one engine at most, whatever the `algorithm`."""
     names = (algorithm,) if algorithm in DENSE_ENGINES else _AUTOMATIC
+    if names is _AUTOMATIC and task.has_space and _suits_a_tree(len(task.rows), task.space.width):
+        names = ("kd_tree",)
     survey = _survey(task, names)
     best = _cheapest(task, survey, names if task.has_space else tuple(ENGINES), None)
     is_doubtful = names is _AUTOMATIC and survey.probes and survey.width >= _TRIED_WIDTH
     if best and is_doubtful and best.name == "kd_tree":
         return _cheapest(task, survey, ("brute", "kmeans"), _tried(best, task))
     return best
+
+
+def _suits_a_tree(count: int, width: int) -> bool:
+    return width <= _TREE_WIDTH or (width <= _SMALL_TREE_WIDTH and count << width <= _SMALL_TREE)
 
 
 def _cheapest(
@@ -126,12 +134,11 @@ def _tried(plan: Plan, task: BuildTask) -> Plan:
 
 
 def _survey(task: BuildTask, names: Sequence[str]) -> Survey:
-    """Of a sample, unless the rows' shape decides, or a wrong choice costs less than a sample."""
+    """Of a sample, unless a tree is already chosen, or a wrong choice costs less than a sample."""
     if not task.has_space:
         return Survey(len(task.rows), task.rows.shape[1], _FEWEST_DIMENSIONS)
     count, width = len(task.rows), task.space.width
     is_small = count < FEWEST_ROWS or (count <= _SMALL_ROWS and count * width <= _SMALL_VALUES)
-    takes_a_tree = names[0].endswith("tree") and (width <= _TREE_WIDTH or len(names) == 1)
-    if is_small or takes_a_tree:
+    if is_small or names in (("kd_tree",), ("ball_tree",)):
         return Survey(count, width, width)
     return SampleSurvey(task.rows, task.space, task.rng, task.n_jobs)

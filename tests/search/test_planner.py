@@ -7,6 +7,7 @@ import oracle
 import pytest
 
 from fastknn import Index
+from fastknn.engines.ivf import plans
 from fastknn.engines.tree import engine as tree
 from fastknn.runtime.cpu import HAS_AVX2
 
@@ -72,3 +73,17 @@ def test_a_tree_that_is_tried_is_built_once_and_kept_beside_a_far_group(monkeypa
     index = Index(X)
     assert (index.algorithm_, len(built)) == ("kd_tree", 1)
     oracle.assert_nearest(index.query(X[::999] + 1e-3, 10), X, X[::999] + 1e-3)
+
+
+@pytest.mark.parametrize(("count", "is_tried"), [(3000, False), (20_000, True)])
+def test_a_pca_is_tried_only_where_it_can_repay_its_cost(monkeypatch, count, is_tried):
+    tried, find = [], plans.principal_axes
+    monkeypatch.setattr(plans, "principal_axes", lambda *a: tried.append(a) or find(*a))
+    rng = np.random.default_rng(0)
+    Index(rng.standard_normal((count, 20), "f4") @ rng.standard_normal((20, 700), "f4"))
+    assert len(tried) == is_tried
+
+
+def test_a_small_table_of_few_columns_gets_a_tree_without_a_survey(monkeypatch):
+    monkeypatch.delattr("fastknn.search.planner.SampleSurvey")
+    assert Index(np.random.default_rng(0).normal(size=(8000, 8))).algorithm_ == "kd_tree"

@@ -9,6 +9,7 @@ from scipy.linalg import hadamard
 from fastknn.core.margins import Margins, prune_radius_for
 from fastknn.core.space import as_points, euclidean_lengths, new_points
 from fastknn.core.tables import SEGMENT
+from fastknn.engines.ivf.pca import principal_axes
 from fastknn.engines.ivf.pca_prefix import make_prefix
 from fastknn.engines.ivf.projection import LONGEST
 from fastknn.runtime.arrays import padded
@@ -102,3 +103,11 @@ def test_radius_allows_for_skewed_axes(short):
     prefix = make_prefix(axes, 16, short, rng)
     most_stretched = np.linalg.svd(stored_axes(prefix, 49))[2][0]
     assert_within_radius(prefix, np.zeros(49), most_stretched)
+
+
+@pytest.mark.parametrize(("rank", "noise"), [(3, 0), (10, 0.01), (10, 0.1), (20, 0.1), (20, 0.3)])
+def test_axes_are_orthonormal_on_rows_of_nearly_low_rank(rank, noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1024, rank)) @ rng.normal(size=(rank, 600))
+    axes, _ = principal_axes(np.float32(X + noise * rng.normal(size=X.shape)), 160, rng, 1)
+    assert np.abs(axes.astype(float) @ axes.T - np.eye(160)).max() < 1e-4

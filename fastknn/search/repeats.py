@@ -13,7 +13,9 @@ from fastknn.runtime.threads import run_spans
 from fastknn.search.request import Answer, Request
 
 FEWEST_QUERIES = 1024
-_MOST_DISTINCT = 0.8  # With a greater share of the queries, copying answers costs what it saves.
+# With a greater share of the queries, copying answers costs more than it saves. The share is high
+# because some repeats are slow: under the cosine, a query of zeros ties with every row.
+_MOST_DISTINCT = 0.98
 _LEAD = 8  # Answers that are fetched ahead.
 
 

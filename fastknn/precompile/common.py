@@ -105,8 +105,8 @@ def rows_that_float32_would_blur(metric: str, dtype: str) -> None:
 def pca_prefix(far_group: bool) -> None:
     """A group far from the others makes the prefix take its more precise form."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(8000, 12)) @ rng.normal(size=(12, 384))
-    X[:400] += 1000 * far_group
+    X = rng.normal(size=(15_000, 12)) @ rng.normal(size=(12, 192))
+    X[:750] += 1000 * far_group
     index = _search(X, algorithm="kmeans")
     index.query(X[:1000], 5, recall=0.9)
     index.query(X[:10], 5, n_probe=2)

@@ -88,16 +88,15 @@ def test_a_low_rank_matrix_finds_a_slanted_direction(rng):
     np.testing.assert_allclose(learner.transform(X), X @ learner.components_.T)
 
 
-# A matrix starts from 32 components of the 150, which costs about 0.07 on average.
-@pytest.mark.parametrize(("kind", "most_harm"), [("diagonal", 0.04), ("full", 0.12)])
-def test_few_rows_and_many_columns_do_limited_harm(rng, kind, most_harm):
+@pytest.mark.parametrize("kind", ["diagonal", "full"])
+def test_few_rows_and_many_columns_do_no_harm(rng, kind):
     errors = []
     for _ in range(5):  # All columns count alike, so standardising cannot be beaten by much.
         y = rng.integers(2, size=160)
         X = rng.normal(size=(160, 150)) + 0.25 * y[:, None]
         errors.append([held_out_error(t, X, y) for t in (MetricLearner(kind), StandardScaler())])
     learned, plain = np.mean(errors, axis=0)
-    assert learned < plain + most_harm
+    assert learned < plain + 0.04
 
 
 @pytest.mark.parametrize("told", [False, True])

@@ -20,6 +20,9 @@ from fastknn.tuning.metric.linear_map import LinearMap, leading_axes
 from fastknn.tuning.progress import progress_bar
 
 _MOST_COMPONENTS = 64  # By default.
+# Axes that are found on few rows fit those far better than new ones, so such a table keeps all its
+# columns, unless the matrix would be large.
+_FEW_ROWS_A_COLUMN, _MOST_KEPT_COLUMNS = 2, 512
 _MATRIX_RATE = 0.03
 
 
@@ -35,8 +38,8 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     kind : {"full", "diagonal"}, default="full"
         Whether to learn a matrix, or only one scale a column.
     n_components : int, optional
-        The columns that a full matrix gives. By default as many as there are, up to 64.
-        A diagonal metric keeps all columns.
+        The columns that a full matrix gives. By default as many as there are, up to 64. A table of
+        up to 512 columns with under two rows a column keeps them all, as does a diagonal metric.
     target_type : {"auto", "classes", "values"}, default="auto"
         What `y` holds. "auto" takes floats, and integers that seldom repeat, for values.
     n_rounds : int, default=16
@@ -106,7 +109,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         rng = np.random.default_rng(seed_of(self.random_state))
         draft = copy.copy(self)  # So that a failed refit changes nothing.
         X = validated(draft, X)
-        n_components = self._checked_components(X.shape[1])
+        n_components = self._checked_components(*X.shape)
         examples = read_examples(y, self.target_type, len(X), groups, sample_weight)
         rows = sample(rows_with_weight(examples), MOST_TRAIN_ROWS, rng)
         X = np.asarray(X[rows], np.float64, order="C")
@@ -158,11 +161,12 @@ class MetricLearner(TransformerMixin, BaseEstimator):
             return names
         return np.array([f"metriclearner{at}" for at in range(len(self.components_))], object)
 
-    def _checked_components(self, width: int) -> int:
+    def _checked_components(self, count: int, width: int) -> int:
         if self.kind not in ("full", "diagonal"):
             raise ValueError(f"kind must be 'full' or 'diagonal', got {self.kind!r}")
         if self.n_components is None or self.kind == "diagonal":
-            return min(width, _MOST_COMPONENTS)
+            keeps_all = count < _FEW_ROWS_A_COLUMN * width and width <= _MOST_KEPT_COLUMNS
+            return width if keeps_all else min(width, _MOST_COMPONENTS)
         if check_count(self.n_components, "n_components") > width:
             raise ValueError(f"n_components = {self.n_components}, but X has n_features = {width}")
         return self.n_components
